@@ -1,0 +1,1 @@
+"""Turns a launch into outputs or diagnostics."""

@@ -1,0 +1,41 @@
+"""The codes that pytest-nki itself reports. NRT statuses and compiler codes keep AWS's names."""
+
+HARDWARE_RULE_CODES = frozenset(
+    {
+        "psum-overflow",
+        "sbuf-overflow",
+        "start-partition",
+        "static-oob",
+        "tile-shape",
+        "unsupported-on-device",
+        "wrong-buffer",
+        "wrong-dtype",
+    }
+)
+COMPILE_CODES = HARDWARE_RULE_CODES | {"kernel-exception"}
+SANITIZER_CODES = frozenset(
+    {
+        "core-race",
+        "deadlock",
+        "overlapping-tiles",
+        "psum-accumulate",
+        "uninitialized-read",
+        "unwritten-output",
+    }
+)
+RUNTIME_CODES = frozenset({"worker-crash"})
+SETUP_CODES = frozenset(
+    {
+        "artifacts-unwritable",
+        "backend-unavailable",
+        "bad-argument",
+        "bad-setting",
+        "bad-stored-file",
+        "host-memory",
+        "not-emulated",
+    }
+)
+WARNING_CODES = frozenset({"integer-precision", "sbuf-pressure", "weak-check"})
+
+WAIVABLE_CODES = HARDWARE_RULE_CODES | SANITIZER_CODES | WARNING_CODES
+OWN_CODES = COMPILE_CODES | SANITIZER_CODES | RUNTIME_CODES | SETUP_CODES | WARNING_CODES

@@ -1,0 +1,62 @@
+"""What we know of a kernel, whichever ``jit`` decorated it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_nki.core.errors import setup_error
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    lnc: int | None = None  # from kernel[2]
+    legacy: bool = False  # written for neuronxcc.nki
+    grid: tuple[Any, ...] = ()  # a legacy SPMD grid, as plain data
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+
+def resolve_kernel(candidate: object) -> Kernel:
+    """Look through the ``jit`` that we provide, or the SDK's, to the user's function."""
+    if isinstance(candidate, Kernel):
+        return candidate
+    provided = getattr(candidate, "__dict__", {}).get("__nki_kernel__")
+    # functools.wraps copies the attribute onto wrappers, which must run themselves.
+    if isinstance(provided, Kernel) and not inspect.isfunction(candidate):
+        return provided
+    if not callable(candidate) or inspect.isclass(candidate):
+        shown = repr(candidate) if isinstance(candidate, str) else f"a {type(candidate).__name__}"
+        raise setup_error(
+            "bad-argument",
+            f"the kernel must be a function, but it is {shown}",
+            "pass the kernel and then its arguments: nki_run(kernel, a, b)",
+        )
+    sdk_package = type(candidate).__module__.partition(".")[0]
+    if sdk_package in ("nki", "neuronxcc"):
+        return _from_sdk(candidate, legacy=sdk_package == "neuronxcc")
+    if isinstance(candidate, functools.partial):
+        inner = resolve_kernel(candidate.func)
+        bound = functools.partial(inner.function, *candidate.args, **candidate.keywords)
+        functools.update_wrapper(bound, inner.function, assigned=("__name__",), updated=())
+        del bound.__wrapped__  # type: ignore[attr-defined]
+        return replace(inner, function=bound)
+    return Kernel(candidate)
+
+
+def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:
+    # AWS documents neither attribute, so either will do.
+    function = getattr(jitted, "func", None) or getattr(jitted, "__wrapped__", None)
+    if not callable(function):
+        raise setup_error(
+            "bad-argument",
+            f"cannot find the Python function inside this {type(jitted).__name__}",
+            "pass the undecorated function, and set the LNC with nki_options(lnc=...)",
+        )
+    lnc = getattr(jitted, "lnc", None)
+    # The SDK's default of 1 cannot be told from kernel[1], and must not beat nki_options(lnc=2).
+    return Kernel(function, lnc=lnc if isinstance(lnc, int) and lnc != 1 else None, legacy=legacy)

@@ -1,0 +1,66 @@
+"""The slot for whoever runs kernels now: a test, a run being collected, or the command.
+
+Direct kernel calls and ``assert_close`` find their settings here.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pytest_nki.core.device import Device
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.kernel import Kernel
+from pytest_nki.core.records import MismatchRecord
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """One pair of arrays that ``assert_close`` found to differ."""
+
+    actual: "np.ndarray[Any, Any]"
+    expected: "np.ndarray[Any, Any]"
+    rtol: float
+    atol: float
+    equal_nan: bool
+    record: MismatchRecord
+
+
+class Launcher(Protocol):
+    @property
+    def device(self) -> Device: ...
+
+    def call(
+        self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], *, on_cpu: bool = False
+    ) -> Any:
+        """Return the kernel's outputs, or raise NkiError. ``on_cpu`` is for ``nki.simulate``."""
+
+    def warn(self, diagnostic: Diagnostic) -> None:
+        """Issue an NkiWarning, unless its code is waived."""
+
+    def note_mismatch(self, mismatch: Mismatch) -> None:
+        """Remember a mismatch for the artifacts and reports."""
+
+    def emulated_twin(
+        self, output: "np.ndarray[Any, Any]"
+    ) -> "Callable[[], np.ndarray[Any, Any]] | None":
+        """If ``output`` came from hardware, a function that computes it on the emulator."""
+
+
+_launchers: list[Launcher] = []
+
+
+def current_launcher() -> Launcher | None:
+    return _launchers[-1] if _launchers else None
+
+
+@contextmanager
+def launching_with(launcher: Launcher) -> Iterator[None]:
+    _launchers.append(launcher)
+    try:
+        yield
+    finally:
+        _launchers.remove(launcher)

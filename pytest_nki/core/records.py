@@ -1,0 +1,61 @@
+"""What is remembered of a test, as plain data that can cross to another process."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_nki.core.diagnostic import Diagnostic
+
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
+
+
+@dataclass
+class LaunchRecord:
+    kernel: str
+    device: str
+    backend: str
+    lnc: int
+    executed: bool  # False: only compiled, or stopped by a set-up error
+    neff_cached: bool | None = None  # None: no compiler was asked
+    core: str = ""
+    latency_ms: float | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class MismatchRecord:
+    label: str  # which part of a tuple or dict, or which golden
+    summary: str  # one line
+    report: str  # the whole text
+    shape: list[int]
+    heat_map: list[list[float]]  # share of wrong elements in each cell
+    cell_shape: list[int]  # rows and columns of the output in one cell
+    pattern: str | None = None
+
+
+@dataclass
+class BaselineChange:
+    name: str
+    metric: str
+    unit: str  # "ms" only for device time
+    baseline: float | None  # None: new
+    measured: float
+    regressed: bool
+
+
+@dataclass
+class TestRecord:
+    __test__ = False
+
+    nodeid: str
+    name: str  # the node id without the device, which names a row of the matrix
+    device: str
+    backend: str
+    outcome: Outcome = "passed"
+    reason: str = ""  # one line on why it did not pass
+    duration_s: float = 0.0
+    launches: list[LaunchRecord] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    mismatches: list[MismatchRecord] = field(default_factory=list)
+    baseline_changes: list[BaselineChange] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    artifacts: str = ""  # the kept folder, on the host that ran the test

@@ -1,0 +1,1 @@
+"""Catalogues of Neuron errors, and readers for logs, core dumps and NEFFs."""

@@ -1,0 +1,1 @@
+"""A NeuronCore in NumPy."""

@@ -1,0 +1,1 @@
+"""Comparison, goldens and baselines."""

@@ -1,0 +1,1 @@
+"""Renders test records for the terminal, JSON, HTML and GitHub."""
