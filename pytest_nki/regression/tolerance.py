@@ -1,0 +1,150 @@
+"""Default tolerances, and the element-wise test that applies them to arrays of any size."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array, DType, dtype_name, is_float
+from pytest_nki.core.errors import setup_error
+
+# Work is done in float64, on blocks small enough to stay in the processor's cache.
+BLOCK_ELEMENTS = 16_000
+
+# No device computes in float64, so such an output was widened from float32 at best.
+_DEFAULT_RTOL = {"float64": 1e-4, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
+
+
+def float_info(dtype: DType) -> Any:
+    if issubclass(dtype.type, np.floating):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+def mantissa_step(dtype: DType) -> float:
+    """The gap between 1 and the next value, or 0 for an integer type."""
+    return 2.0 ** -int(float_info(dtype).nmant) if is_float(dtype) else 0.0
+
+
+def default_rtol(dtype: DType) -> float:
+    return _DEFAULT_RTOL.get(dtype_name(dtype)) or mantissa_step(dtype)
+
+
+def checked_tolerance(name: str, value: object) -> float | None:
+    __tracebackhide__ = True
+    if value is None:
+        return None
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise setup_error("bad-argument", f"{name} must be a number, but it is {value!r:.60}")
+    if not 0 <= float(value) < math.inf:
+        raise setup_error("bad-argument", f"{name} must be finite and not negative, not {value}")
+    return float(value)
+
+
+def blocks(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    """Indices that cut an array into small views, in row-major order, whatever its strides."""
+    if math.prod(shape) <= BLOCK_ELEMENTS:
+        yield (...,)
+        return
+    axis = next(at for at in range(len(shape)) if math.prod(shape[at + 1 :]) <= BLOCK_ELEMENTS)
+    step = BLOCK_ELEMENTS // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(*shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*outer, slice(start, start + step))
+
+
+def widened(values: Array) -> Array:
+    return values.astype(np.float64, order="C")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The range and size of an array's finite values."""
+
+    low: float
+    high: float
+    root_mean_square: float
+    all_finite: bool
+
+    @classmethod
+    def of(cls, values: Array) -> "Spread":
+        low, high, squares, finite = math.inf, -math.inf, 0.0, 0
+        for block in blocks(values.shape):
+            wide = widened(values[block]).reshape(-1)
+            # Not np.dot, which wakes BLAS threads.
+            block_squares = float(np.einsum("i,i", wide, wide))
+            if not math.isfinite(block_squares):
+                wide = wide[np.isfinite(wide)]
+                block_squares = float(np.einsum("i,i", wide, wide))
+            if wide.size:
+                low, high = min(low, float(wide.min())), max(high, float(wide.max()))
+                squares += block_squares
+                finite += wide.size
+        if not finite:
+            return cls(0.0, 0.0, 0.0, all_finite=values.size == 0)
+        return cls(low, high, math.sqrt(squares / finite), all_finite=finite == values.size)
+
+
+def distance(actual: Array, expected: Array) -> Array:
+    """``|actual - expected|`` in float64; 0 only for equal values, even among 64-bit integers."""
+    gap = widened(actual)
+    gap -= widened(expected)
+    if _is_long(actual) or _is_long(expected):
+        (actual_high, actual_low), (expected_high, expected_low) = _split(actual), _split(expected)
+        exact = (actual_high - expected_high) + (actual_low - expected_low)
+        gap = np.where(np.isfinite(gap), exact, gap)
+    np.abs(gap, out=gap)
+    return gap
+
+
+def _is_long(values: Array) -> bool:
+    return values.dtype.kind in "iu" and values.dtype.itemsize == 8
+
+
+def _split(values: Array) -> tuple[Array, Array]:
+    """Two parts that float64 holds exactly, and that add up to the values."""
+    if not _is_long(values):
+        values = widened(values)
+    low = np.fmod(values, values.dtype.type(2**32))
+    return widened(values - low), widened(low)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Callers silence NumPy's floating-point warnings, since NaN and infinity are data here."""
+
+    rtol: float
+    atol: float
+    equal_nan: bool = False
+
+    def limit(self, expected: Array) -> Array:
+        allowed = widened(expected)
+        np.abs(allowed, out=allowed)
+        allowed *= self.rtol
+        allowed += self.atol
+        return allowed
+
+    def right(self, actual: Array, expected: Array, *, finite: bool = False) -> Array:
+        """Which elements of one block pass. ``finite`` promises that ``expected`` is."""
+        passes: Array = distance(actual, expected) <= self.limit(expected)
+        if finite:
+            return passes
+        wide_actual, wide_expected = widened(actual), widened(expected)
+        # An infinite expected value makes the limit infinite too, which anything would meet.
+        passes = np.where(np.isfinite(wide_expected), passes, wide_actual == wide_expected)
+        if self.equal_nan:
+            passes |= np.isnan(wide_actual) & np.isnan(wide_expected)
+        return passes
+
+    def holds(self, actual: Array, expected: Array, *, finite: bool = False) -> bool:
+        return all(
+            self.right(actual[block], expected[block], finite=finite).all()
+            for block in blocks(actual.shape)
+        )
