@@ -1,0 +1,1 @@
+"""What the engines compute, on plain arrays: no tensors and no hardware rules."""

@@ -1,0 +1,85 @@
+"""Conversions between dtypes, as the engines do them: through float32, rounding to even.
+
+Nothing here copies when it need not, so callers must not write into a result. NumPy's
+floating-point warnings are the caller's to silence; a launch does so once.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array, DType
+
+FLOAT32 = np.dtype(np.float32)
+FLOAT32_MIN = float(np.finfo(np.float32).min)
+LARGEST_EXACT_INTEGER = 2**24
+
+# Below this many elements, one astype call beats the set-up of a faster method.
+_SMALL = 2048
+
+
+def to_float32(values: Array) -> Array:
+    dtype = values.dtype
+    if dtype == FLOAT32:
+        return values
+    if values.size < _SMALL or dtype.kind in "iub" or dtype.itemsize > 2:
+        return values.astype(FLOAT32)
+    if dtype.type.__name__ == "bfloat16":
+        widened = values.view(np.uint16).astype(np.uint32)
+        widened <<= 16
+        return widened.view(FLOAT32)
+    # NumPy converts float16, and ml_dtypes FP8, one element at a time in software.
+    return _every_value(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")
+
+
+def from_float32(values: Array, dtype: DType) -> Array:
+    """Round to nearest, ties to even. Integers saturate; floats overflow to infinity.
+
+    Sources: the NKI 0.6 release notes for integers, and ``range_select`` for narrow floats.
+    """
+    if dtype == FLOAT32:
+        return values
+    if dtype.kind not in "iu":
+        return values.astype(dtype)
+    lowest, highest = _integer_range(dtype)
+    rounded = np.rint(values)
+    if rounded.size and lowest <= float(rounded.min()) and float(rounded.max()) <= highest:
+        return np.asarray(rounded, dtype)
+    # float32 cannot hold the largest 32-bit integers. AWS does not say what NaN becomes.
+    clipped = np.clip(np.asarray(rounded, np.float64), lowest, highest)
+    return np.where(np.isnan(clipped), 0, clipped).astype(dtype)
+
+
+def cast(values: Array, dtype: DType) -> Array:
+    """The same bits if the dtype is the same, and otherwise the way through float32."""
+    return values if values.dtype == dtype else from_float32(to_float32(values), dtype)
+
+
+def round_to_tfloat32(values: Array) -> Array:
+    """float32 values with their mantissas rounded to ten bits."""
+    bits = values.view(np.uint32)
+    rounded = (bits + (0x0FFF + ((bits >> 13) & 1))) & np.uint32(0xFFFFE000)
+    return np.where(np.isnan(values), values, rounded.view(FLOAT32))
+
+
+def inexact_in_float32(values: Array) -> Array | None:
+    """Which of these integers float32 cannot hold, or None if it holds them all."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 4 or not values.size:
+        return None
+    if int(values.min()) >= -LARGEST_EXACT_INTEGER and int(values.max()) <= LARGEST_EXACT_INTEGER:
+        return None
+    inexact: Array = values.astype(FLOAT32).astype(np.int64) != values
+    return inexact if inexact.any() else None
+
+
+@cache
+def _every_value(dtype: DType) -> Array:
+    patterns = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
+    with np.errstate(invalid="ignore"):
+        return patterns.view(dtype).astype(FLOAT32)
+
+
+@cache
+def _integer_range(dtype: DType) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)

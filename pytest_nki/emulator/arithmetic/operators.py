@@ -1,0 +1,148 @@
+"""The operators that instructions take as ``op=``, and the tokens that name them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, relu, rsqrt
+
+_Token = TypeVar("_Token")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Operator:
+    """``apply`` takes two float32 operands, or two of one unsigned type if ``kind`` is bitvec.
+
+    A unary operator ignores the second. An activation is only a name here: its function is in
+    ``ACTIVATIONS``.
+    """
+
+    name: str
+    kind: Literal["arithmetic", "bitvec", "other"]
+    apply: Callable[[Any, Any], Any]
+    unary: bool = False
+    # Where the operator can reduce: the value to start from, and the reduction of the last axis.
+    identity: float | None = None
+    fold: Callable[[Array], Any] | None = None
+    # An operand with this value decides the result, whatever the other holds.
+    absorbing: float | None = None
+
+    def __repr__(self) -> str:
+        return f"nl.{self.name}"
+
+
+def _associative(
+    name: str,
+    ufunc: np.ufunc,
+    identity: float,
+    absorbing: float | None = None,
+    kind: Literal["arithmetic", "bitvec"] = "arithmetic",
+) -> Operator:
+    return Operator(name, kind, ufunc, False, identity, lambda x: ufunc.reduce(x, -1), absorbing)
+
+
+def _test(name: str, identity: float | None = None, absorbing: float | None = None) -> Operator:
+    """A comparison or logical operator: it gives 1.0 or 0.0."""
+    ufunc = getattr(np, name)
+    fold = None if identity is None else lambda x: ufunc.reduce(x != 0, -1).astype(np.float32)
+    return Operator(
+        name,
+        "arithmetic",
+        lambda x, y: ufunc(x, y).astype(np.float32),
+        False,
+        identity,
+        fold,
+        absorbing,
+    )
+
+
+def _by_magnitude(name: str, wins: np.ufunc, pick: Callable[..., Any], identity: float) -> Operator:
+    """Keeps the sign of the winner; the later operand wins a tie."""
+
+    def fold(values: Array) -> Any:
+        backwards = values[..., ::-1]
+        return np.take_along_axis(backwards, pick(np.abs(backwards), -1)[..., None], -1)[..., 0]
+
+    return Operator(
+        name, "arithmetic", lambda x, y: np.where(wins(abs(x), abs(y)), x, y), False, identity, fold
+    )
+
+
+def _unary(name: str, function: Callable[[Any], Any]) -> Operator:
+    return Operator(name, "arithmetic", lambda x, _: function(x), unary=True)
+
+
+def _left_fold_subtract(values: Array) -> Any:
+    return np.subtract.reduce(values, -1)
+
+
+_ALU = [
+    _associative("add", np.add, 0),
+    Operator("subtract", "arithmetic", np.subtract, identity=0, fold=_left_fold_subtract),
+    _associative("multiply", np.multiply, 1, absorbing=0),
+    _associative("maximum", np.maximum, -math.inf, absorbing=math.inf),
+    _associative("minimum", np.minimum, math.inf, absorbing=-math.inf),
+    *map(_test, ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")),
+    _test("logical_and", identity=1, absorbing=0),
+    _test("logical_or", identity=0, absorbing=1),
+    _test("logical_xor", identity=0),
+    _by_magnitude("abs_max", np.greater, np.argmax, 0),
+    _by_magnitude("abs_min", np.less, np.argmin, math.inf),
+    Operator("power", "arithmetic", np.power),
+    Operator("divide", "arithmetic", np.divide),
+    Operator("mod", "arithmetic", np.mod),
+    Operator("fmod", "arithmetic", np.fmod),
+    _unary("abs", np.abs),
+    _unary("square", np.square),
+    _unary("relu", relu),
+    _unary("rsqrt", rsqrt),
+    _unary("reciprocal", np.reciprocal),
+    _associative("bitwise_and", np.bitwise_and, -1, absorbing=0, kind="bitvec"),
+    _associative("bitwise_or", np.bitwise_or, 0, kind="bitvec"),
+    _associative("bitwise_xor", np.bitwise_xor, 0, kind="bitvec"),
+    Operator("left_shift", "bitvec", np.left_shift),
+    Operator("right_shift", "bitvec", np.right_shift),
+    Operator("invert", "bitvec", lambda x, _: np.invert(x), unary=True),
+]
+_OTHERS = [
+    Operator("bypass", "other", lambda x, _: x, unary=True),
+    Operator("average", "other", np.add, fold=lambda x: np.mean(x, -1)),
+    *(
+        Operator(name, "other", lambda x, _, name=name: ACTIVATIONS[name](x), unary=True)  # type: ignore[misc]
+        for name in ACTIVATIONS
+    ),
+]
+OPERATORS = {operator.name: operator for operator in _OTHERS + _ALU}
+
+_tokens: dict[object, Operator] = {operator: operator for operator in OPERATORS.values()}
+_tokens |= {getattr(np, name): OPERATORS[name] for name in OPERATORS if hasattr(np, name)}
+_tokens |= {
+    np.sum: OPERATORS["add"],
+    np.prod: OPERATORS["multiply"],
+    np.max: OPERATORS["maximum"],
+    np.amax: OPERATORS["maximum"],
+    np.min: OPERATORS["minimum"],
+    np.amin: OPERATORS["minimum"],
+}
+
+
+def stands_for(name: str) -> Callable[[_Token], _Token]:
+    """A decorator that lets a function be passed as ``op=`` for the named operator."""
+
+    def register(token: _Token) -> _Token:
+        _tokens[token] = OPERATORS[name]
+        return token
+
+    return register
+
+
+def operator_of(token: object) -> Operator | None:
+    """The operator behind an ``nl`` function or a NumPy one."""
+    try:
+        return _tokens.get(token)
+    except TypeError:
+        return None

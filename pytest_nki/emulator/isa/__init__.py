@@ -1,0 +1,1 @@
+"""The instructions of ``nki.isa``, one family to a file."""

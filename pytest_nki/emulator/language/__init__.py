@@ -1,0 +1,1 @@
+"""The functions of ``nki.language``: thin layers over the instructions."""
