@@ -1,0 +1,1 @@
+"""Worker processes, which may run in an interpreter that has neither pytest nor this package."""
