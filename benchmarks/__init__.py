@@ -1,0 +1,1 @@
+"""Speed and memory targets, each measured against a baseline in the same run."""

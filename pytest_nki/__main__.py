@@ -1,0 +1,5 @@
+import sys
+
+from pytest_nki.cli.main import main
+
+sys.exit(main())
