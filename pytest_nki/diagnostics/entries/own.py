@@ -1,0 +1,150 @@
+"""The codes that pytest-nki itself reports."""
+
+from pytest_nki.core.diagnostic import phase_of
+from pytest_nki.diagnostics.entry import Entry, Fault
+
+_CODES: dict[str, tuple[Fault, str, str]] = {
+    "tile-shape": (
+        "kernel",
+        "a tile is larger than the instruction allows, or the operands' shapes disagree",
+        "split the work into tiles of at most 128 partitions that respect the instruction's "
+        "free-size limit, and give all operands the same number of partitions",
+    ),
+    "static-oob": (
+        "kernel",
+        "a slice or access pattern reaches past the end of its tensor; NKI does not clip it as "
+        "NumPy does",
+        "shorten the last tile, for example with `min(tile, size - start)`",
+    ),
+    "wrong-buffer": (
+        "kernel",
+        "an operand is in a memory (HBM, SBUF or PSUM) that the instruction cannot use for it",
+        "move it first: `nisa.dma_copy` between HBM and SBUF, `nisa.tensor_copy` between SBUF "
+        "and PSUM",
+    ),
+    "wrong-dtype": (
+        "kernel",
+        "the instruction does not take this dtype, or this mix of dtypes",
+        "allocate the tile with a dtype that it takes, or cast with `nisa.tensor_copy`",
+    ),
+    "start-partition": (
+        "kernel",
+        "a compute instruction starts on a partition that the engines cannot start on",
+        "start at partition 0, or at 64 for up to 64 partitions, or at 32 or 96 for up to 32; "
+        "move other rows there with `nisa.dma_copy`",
+    ),
+    "unsupported-on-device": (
+        "kernel",
+        "the device lacks this instruction, mode, operator or LNC",
+        "use what the device has, or limit the test with `nki_devices`",
+    ),
+    "sbuf-overflow": (
+        "kernel",
+        "one tile, one instruction's operands or an explicit address does not fit in an SBUF "
+        "partition",
+        "tile the free dimension, or use a narrower dtype",
+    ),
+    "psum-overflow": (
+        "kernel",
+        "one tile, one instruction's operands or an explicit address does not fit in PSUM",
+        "tile the free dimension, and copy finished results to SBUF",
+    ),
+    "kernel-exception": (
+        "kernel",
+        "the kernel's own Python code raised an exception while it was traced",
+        "read the exception at the line shown; it is often an assertion about the arguments",
+    ),
+    "uninitialized-read": (
+        "kernel",
+        "memory that nothing wrote reached an output, an index or a loop bound",
+        "write the whole region first, with `nisa.memset` if need be, or read only the part "
+        "that was written",
+    ),
+    "unwritten-output": (
+        "kernel",
+        "part of a returned tensor was never written, so it holds whatever was in HBM",
+        "check the loop bounds and the last partial tile, and store every region",
+    ),
+    "psum-accumulate": (
+        "kernel",
+        "a matmul with `accumulate=True` adds to PSUM that no matmul has started",
+        "pass `accumulate=False` for the first matmul of each group, or leave the argument out",
+    ),
+    "overlapping-tiles": (
+        "kernel",
+        "a tile was read after another tile, placed at the same address, overwrote it",
+        "give the tiles separate addresses, or reuse the memory only after the last read",
+    ),
+    "core-race": (
+        "kernel",
+        "two cores access the same shared HBM, at least one of them writing, with nothing to "
+        "order them",
+        "give each core its own region with `nl.program_id`, or put `nisa.core_barrier` "
+        "between the accesses",
+    ),
+    "deadlock": (
+        "kernel",
+        "a core waits at a barrier or `sendrecv` that the other core never reaches",
+        "make both cores reach the same barriers and exchanges in the same order",
+    ),
+    "worker-crash": (
+        "unknown",
+        "the process that compiled or ran the kernel died",
+        "read the signal and the kept log: SIGKILL usually means that the host ran out of "
+        "memory, SIGSEGV or SIGABRT a bug in the SDK",
+    ),
+    "artifacts-unwritable": (
+        "set-up",
+        "the artifacts folder cannot be written",
+        "free disk space, or choose another folder with `--nki-artifacts-dir`",
+    ),
+    "backend-unavailable": (
+        "set-up",
+        "the chosen back end cannot work on this host",
+        "run `pytest-nki doctor`, which names what is missing, or pass `--nki-backend=emulator`",
+    ),
+    "bad-argument": (
+        "set-up",
+        "the kernel or one of its arguments cannot be launched as given",
+        "pass arrays, scalars, `None`, tuples, enums, dataclasses or dtypes that fit the "
+        "kernel's signature",
+    ),
+    "bad-setting": (
+        "set-up",
+        "an option, ini key or marker has a value that is not allowed",
+        "use one of the values that the message lists",
+    ),
+    "bad-stored-file": (
+        "set-up",
+        "a golden, baseline, report, log, NEFF or kept folder is missing, damaged, too large or "
+        "of another kind",
+        "check the path, then restore the file or create it again",
+    ),
+    "host-memory": (
+        "set-up",
+        "the host has too little memory for the launch",
+        "use smaller shapes or fewer parallel workers",
+    ),
+    "not-emulated": (
+        "set-up",
+        "the kernel uses an API that the emulator lacks",
+        'run the test on another back end, and mark it `nki_backends("neuron", "simulator")`',
+    ),
+    "integer-precision": (
+        "kernel",
+        "an integer above 2^24 passes through an engine that computes in float32, and loses bits",
+        "keep the values below 2^24, or use an engine or operator that works on integers",
+    ),
+    "sbuf-pressure": (
+        "kernel",
+        "the tiles that are live at one time exceed SBUF, so the compiler must spill or refuse",
+        "shrink the largest tiles, or finish with one before allocating the next",
+    ),
+    "weak-check": (
+        "set-up",
+        "the comparison is too loose to fail: an output of all zeros would pass it",
+        "lower the tolerance, or use inputs that give larger outputs",
+    ),
+}
+
+OWN_ENTRIES = [Entry(code, *facts, phase=phase_of(code)) for code, facts in _CODES.items()]
