@@ -1,8 +1,22 @@
-"""The text and the map that explain one mismatch."""
+"""The text and the record that explain one mismatch."""
 
-from pytest_nki.core.dtypes import Array
+import math
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array, describe_tensor, dtype_name, is_float
 from pytest_nki.core.records import MismatchRecord
-from pytest_nki.regression.tolerance import Spread, Tolerance
+from pytest_nki.core.text import plural
+from pytest_nki.regression.difference import Difference, measure, ulps
+from pytest_nki.regression.patterns.layout import find_transposed
+from pytest_nki.regression.patterns.pattern import Pattern
+from pytest_nki.regression.patterns.search import find_patterns
+from pytest_nki.regression.tile_map import TileMap
+from pytest_nki.regression.tolerance import Spread, Tolerance, distance, mantissa_step
+
+INDENT = "   "
+
+_SMALLEST_MAPPED = 16
 
 
 def describe_mismatch(
@@ -14,9 +28,119 @@ def describe_mismatch(
     lnc: int | None,
 ) -> MismatchRecord:
     if actual.shape != expected.shape:
-        summary = f"{label} has shape {actual.shape}, but {expected.shape} is expected"
-    else:
-        wrong = int((~tolerance.right(actual.reshape(-1), expected.reshape(-1))).sum())
-        summary = f"{label}: {wrong:,} of {actual.size:,} elements differ"
-    report = f"{summary}\nactual:\n{actual}\nexpected:\n{expected}"
-    return MismatchRecord(label, summary, report, list(actual.shape), [], [])
+        return _describe_shapes(label, actual, expected, tolerance)
+    difference = measure(np.atleast_1d(actual), np.atleast_1d(expected), tolerance, spread)
+    patterns = find_patterns(difference, lnc)
+    tile_map = TileMap.of(difference.wrong)
+    counts = (
+        f"{label}: {difference.count:,} of {plural(actual.size, 'element')} "
+        f"{'differs' if difference.count == 1 else 'differ'} "
+        f"({_percent(difference.count / actual.size)}) "
+        f"in {describe_tensor(actual.shape, actual.dtype)}"
+    )
+    evidence = [_allowed(difference), *_error_sizes(difference), *_worst(difference, actual.ndim)]
+    if actual.size >= _SMALLEST_MAPPED:
+        evidence += tile_map.lines()
+    return MismatchRecord(
+        label,
+        summary=f"{counts}; {patterns[0].finding}" if patterns else counts,
+        report=_report(counts, patterns, evidence),
+        shape=list(actual.shape),
+        heat_map=tile_map.shares,
+        cell_shape=[tile_map.cell_rows, tile_map.cell_columns],
+        pattern=patterns[0].name if patterns else None,
+    )
+
+
+def _describe_shapes(
+    label: str, actual: Array, expected: Array, tolerance: Tolerance
+) -> MismatchRecord:
+    summary = f"{label}: the shape is {actual.shape}, but {expected.shape} is expected"
+    pattern = None
+    if actual.size == expected.size and tolerance.holds(actual.reshape(-1), expected.reshape(-1)):
+        pattern = Pattern("reshaped", "the values agree, in row-major order", "reshape one side")
+    pattern = pattern or find_transposed(actual, expected, tolerance)
+    evidence = []
+    if not pattern and _would_broadcast(actual.shape, expected.shape):
+        evidence = ["help: nothing is broadcast for you; if you mean it, use numpy.broadcast_to"]
+    report = _report(summary, [pattern] if pattern else [], evidence)
+    name = pattern.name if pattern else None
+    return MismatchRecord(label, summary, report, list(actual.shape), [], [], name)
+
+
+def _would_broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    return all(
+        1 in sizes or sizes[0] == sizes[1] for sizes in zip(first[::-1], second[::-1], strict=False)
+    )
+
+
+def _report(headline: str, patterns: list[Pattern], evidence: list[str]) -> str:
+    lines = [f"pattern: {pattern.finding}" for pattern in patterns]
+    lines += evidence
+    lines += [f"help: {pattern.advice}" for pattern in patterns]
+    return "\n".join([headline, *(INDENT + line for line in lines)])
+
+
+def _percent(share: float) -> str:
+    if share < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < share < 1 else f"{100 * share:.3g}%"
+
+
+def _allowed(difference: Difference) -> str:
+    rtol, atol = difference.tolerance.rtol, difference.tolerance.atol
+    if not rtol and not atol:
+        return "allowed: no difference (rtol=0, atol=0)"
+    return f"allowed: atol + rtol * |expected|, with rtol={rtol:.3g} and atol={atol:.3g}"
+
+
+def _error_sizes(difference: Difference) -> list[str]:
+    lines, dtype = [], difference.actual.dtype
+    actual, expected = difference.values_at(difference.sample)
+    if difference.not_finite < difference.count:
+        line = f"error: up to {difference.largest_error:.4g}"
+        if is_float(dtype):
+            steps = ulps(actual, expected, dtype)
+            if len(steps := steps[np.isfinite(steps)]):
+                line += f"; typically {_steps(float(np.median(steps)))} ULPs of {dtype_name(dtype)}"
+        lines.append(line)
+    if difference.not_finite:
+        line = f"NaN or infinity: in {difference.not_finite:,} of the wrong elements"
+        if (np.isnan(actual.astype(float)) & np.isnan(expected.astype(float))).any():
+            line += "; NaN equals NaN only with equal_nan=True"
+        lines.append(line)
+    return lines
+
+
+def _worst(difference: Difference, ndim: int) -> list[str]:
+    actual, expected = difference.values_at(difference.worst)
+    indices = np.transpose(np.unravel_index(difference.worst, difference.wrong.shape))
+    columns = {
+        "worst at": [str(index[:ndim].tolist()) for index in indices],
+        "actual": _numbers(actual),
+        "expected": _numbers(expected),
+        "error": [f"{error:.4g}" for error in distance(actual, expected)],
+        "allowed": [f"{limit:.4g}" for limit in difference.tolerance.limit(expected)],
+    }
+    if is_float(actual.dtype):
+        columns["ULPs"] = [_steps(float(each)) for each in ulps(actual, expected, actual.dtype)]
+    table = [[title, *cells] for title, cells in columns.items()]
+    widths = [max(map(len, column)) for column in table]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in zip(*table, strict=True)
+    ]
+
+
+def _numbers(values: Array) -> list[str]:
+    """With enough digits to tell neighbours of the type apart."""
+    if not is_float(values.dtype):
+        return [str(value) for value in values.tolist()]
+    digits = 2 + math.ceil(-math.log10(mantissa_step(values.dtype) / 2))
+    return [str(value) if digits > 7 else f"{float(value):.{digits}g}" for value in values]
+
+
+def _steps(count: float) -> str:
+    if not math.isfinite(count):
+        return "-"
+    return f"{count:,.0f}" if 10 <= count < 1e10 else f"{count:.2g}"
