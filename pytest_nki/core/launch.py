@@ -103,6 +103,8 @@ class LaunchResult:
     history: Callable[[], list[str]] = list  # the last instructions executed, oldest first
     fault_operands: "dict[str, np.ndarray[Any, Any]]" = field(default_factory=dict)
     exception: BaseException | None = None  # raised inside the kernel, for tracebacks and pdb
+    # Set after a hardware launch: runs a copy of it on the emulator.
+    emulate: "Callable[[], tuple[Launch, LaunchResult]] | None" = None
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -1,0 +1,73 @@
+"""Refuses a call that no back end could run, before any of them sees it."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.dtypes import DEVICE_DTYPE_NAMES, Array, describe_tensor, dtype_name
+from pytest_nki.core.errors import NkiCompileError, setup_error
+from pytest_nki.core.kernel import Kernel
+from pytest_nki.core.launch import Launch
+from pytest_nki.core.nesting import named_leaves
+
+_NEAREST_DEVICE_DTYPE = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
+
+
+def check_launch(launch: Launch) -> None:
+    arguments = launch.kwargs
+    if launch.kernel is not None:
+        arguments = bind(launch.kernel, launch.args, launch.kwargs).arguments
+    for parameter, value in arguments.items():
+        for name, leaf in named_leaves(value, parameter):
+            if isinstance(leaf, np.ndarray):
+                _check_dtype(name, leaf)
+    _check_lnc(launch)
+
+
+def bind(
+    kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], *, partial: bool = False
+) -> inspect.BoundArguments:
+    signature = inspect.signature(kernel.function, follow_wrapped=False)
+    try:
+        return (signature.bind_partial if partial else signature.bind)(*args, **kwargs)
+    except TypeError as error:
+        raise setup_error(
+            "bad-argument",
+            f"the arguments do not fit {kernel.name}({', '.join(signature.parameters)}): {error}",
+        ) from None
+
+
+def _check_dtype(name: str, array: Array) -> None:
+    dtype = dtype_name(array.dtype)
+    if not array.dtype.isnative:
+        raise setup_error(
+            "bad-argument",
+            f"argument `{name}` is big-endian, and a NeuronCore is not",
+            f"convert it with .astype(np.{dtype})",
+        )
+    if dtype not in DEVICE_DTYPE_NAMES:
+        nearest = _NEAREST_DEVICE_DTYPE.get(dtype)
+        raise setup_error(
+            "bad-argument",
+            f"argument `{name}` is {describe_tensor(array.shape, array.dtype)}, "
+            f"and a NeuronCore has no {dtype}",
+            f"convert it with .astype(np.{nearest})"
+            if nearest
+            else f"use one of {', '.join(DEVICE_DTYPE_NAMES)}",
+        )
+
+
+def _check_lnc(launch: Launch) -> None:
+    lnc, device = launch.options.lnc, launch.device
+    if lnc not in (1, 2):
+        raise setup_error("bad-argument", f"the LNC must be 1 or 2, not {lnc!r}")
+    if lnc > device.max_lnc:
+        raise NkiCompileError(
+            Diagnostic.of(
+                "unsupported-on-device",
+                f"{launch.name} was launched at LNC {lnc}, and {device.name} has only LNC 1",
+                help='use nki_device.max_lnc, or mark the test nki_devices("trn2", "trn3")',
+            )
+        )

@@ -1,0 +1,158 @@
+"""Owns a run's back ends, and takes each launch through the right one."""
+
+import copy
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+
+from pytest_nki.backends.protocol import Backend
+from pytest_nki.backends.selection import choose_backend, host_family
+from pytest_nki.core.device import DEFAULT_DEVICE, Device, device_on
+from pytest_nki.core.errors import NkiError, NkiSetupError, setup_error
+from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.settings import Settings
+from pytest_nki.core.text import did_you_mean
+from pytest_nki.core.values import words
+
+COMPILER = "the Neuron compiler"
+
+# Each loads only when a run uses it.
+_BUILT_IN = {
+    "neuron": ("neuron.backend", "NeuronBackend"),
+    "simulator": ("simulator", "SimulatorBackend"),
+    "emulator": ("emulated", "EmulatorBackend"),
+}
+
+
+class Runner:
+    def __init__(
+        self, settings: Settings, more_backends: Callable[[], Iterable[Backend]] = tuple
+    ) -> None:
+        self.settings = settings
+        self._more_backends = more_backends
+        self._backends: dict[str, Backend] = {}
+        self._devices: dict[str, Device] = {}
+        self._unusable: dict[str, NkiSetupError] = {}
+
+    @cached_property
+    def device_names(self) -> tuple[str, ...]:
+        return self.settings.devices or (host_family() or DEFAULT_DEVICE,)
+
+    def device(self, name: str | None = None) -> Device:
+        """The device with its back end chosen. If that cannot work, its launches say why."""
+        name = name or self.device_names[0]
+        if name not in self._devices:
+            backend = self.settings.backend
+            if backend == "auto":
+                try:
+                    backend, _ = choose_backend(name, self.settings)
+                except NkiSetupError as error:
+                    backend, self._unusable[name] = "neuron", error
+            self._devices[name] = device_on(name, backend)
+        return self._devices[name]
+
+    def backend(self, name: str) -> Backend:
+        if name not in self._backends:
+            self.check_backend_name(name)
+        if name not in self._backends:
+            module, kind = _BUILT_IN[name]
+            self._backends[name] = getattr(import_module(f"pytest_nki.backends.{module}"), kind)()
+        return self._backends[name]
+
+    def check_backend_name(self, name: str, also: tuple[str, ...] = ()) -> None:
+        if name not in self._backends:
+            for backend in self._more_backends():
+                self._backends.setdefault(backend.name, backend)
+        names = list(dict.fromkeys([*also, *_BUILT_IN, *self._backends]))
+        if name not in names:
+            raise setup_error(
+                "bad-setting",
+                f"unknown back end {name!r}{did_you_mean(name, names)}; "
+                f"the back ends are {', '.join(names)}",
+            )
+
+    def backend_names(self, value: object) -> tuple[str, ...]:
+        """The back ends that a marker lists."""
+        names = tuple(word.lower() for word in words(value) or [""])
+        for name in names:
+            self.check_backend_name(name)
+        return names
+
+    def looks_for(self, device: Device, code: str) -> bool:
+        if self.settings.compile_only:
+            return self.backend("neuron").looks_for(code)
+        if self.settings.compile and code.startswith("NCC_"):
+            return True
+        return self.backend(device.backend).looks_for(code)
+
+    def run(self, launch: Launch) -> LaunchResult:
+        """Never raises NkiError: a failure is in the result's diagnostics."""
+        from pytest_nki.backends.arguments import check_launch
+
+        try:
+            check_launch(launch)
+        except NkiError as error:
+            return LaunchResult(diagnostics=error.diagnostics)
+        if launch.kernel is None:
+            return self._run_on(launch.device.backend, launch)
+        if self.settings.compile_only:
+            return self._run_on("neuron", replace(launch, mode="compile"))
+        if self.settings.compile and launch.device.backend != "neuron":
+            return self._compile_then_run(launch)
+        return self._run_on(launch.device.backend, launch)
+
+    def close(self) -> None:
+        while self._backends:
+            self._backends.popitem()[1].close()
+
+    def _compile_then_run(self, launch: Launch) -> LaunchResult:
+        if isinstance(launch.compiled, LaunchResult):
+            compiled = launch.compiled
+        else:
+            compiled = self._run_on("neuron", replace(launch, mode="compile"))
+        if compiled.errors:
+            return compiled
+        result = self._run_on(launch.device.backend, replace(launch, compiled=None))
+        result.compiled, result.neff = compiled, compiled.neff
+        if compiled is not launch.compiled:
+            result.neff_cached = compiled.neff_cached
+            result.diagnostics += compiled.warnings
+        result.versions = compiled.versions | result.versions
+        return result
+
+    def _run_on(self, name: str, launch: Launch) -> LaunchResult:
+        from pytest_nki.backends import nan_check, second_opinion
+
+        executes = launch.mode != "compile"
+        before = None
+        if executes and name == "neuron" and launch.kernel is not None:
+            before = second_opinion.with_own_inputs(launch)
+        try:
+            if executes and name == "neuron" and launch.device.name in self._unusable:
+                # Each test adds its own trailer to the diagnostics, so it gets copies.
+                known = self._unusable[launch.device.name].diagnostics
+                raise NkiSetupError(*copy.deepcopy(known))
+            result = self.backend(name).run(launch)
+        except NkiError as error:
+            result = LaunchResult(diagnostics=error.diagnostics)
+        if executes and launch.options.fail_on_nan and not result.errors:
+            result.diagnostics[:0] = filter(None, [nan_check.nan_in(result.outputs)])
+        for diagnostic in result.diagnostics:
+            if diagnostic.phase != "setup" and not diagnostic.ran_on:
+                compiler_only = name == "neuron" and diagnostic.phase == "compile"
+                diagnostic.ran_on = describe_place(
+                    COMPILER if compiler_only else name, launch, result
+                )
+        if before is not None:
+            result.emulate = lambda: second_opinion.emulate(self.backend("emulator"), before)
+            if result.errors and result.errors[0].code in second_opinion.LOCATABLE_CODES:
+                second_opinion.locate_fault(self.backend("emulator"), before, result)
+        return result
+
+
+def describe_place(backend: str, launch: Launch, result: LaunchResult) -> str:
+    parts = [backend, launch.device.name, f"LNC {launch.options.lnc}", result.core]
+    if result.neff_cached is not None:
+        parts.append("cached NEFF" if result.neff_cached else "fresh NEFF")
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,93 @@
+"""``pytest-nki run SCRIPT``: a plain script of either NKI API, on the emulator."""
+
+import argparse
+import runpy
+import sys
+import tempfile
+import traceback
+from contextlib import closing
+from pathlib import Path
+
+from pytest_nki.backends.caller import Caller
+from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.backends.runner import Runner
+from pytest_nki.core.device import DEFAULT_DEVICE, parse_device
+from pytest_nki.core.errors import NkiError, NkiSetupError, setup_error
+from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.launcher import launching_with
+from pytest_nki.core.settings import Settings
+from pytest_nki.core.text import plural
+from pytest_nki.core.values import seconds, waivable_codes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default=DEFAULT_DEVICE, help="inf2, trn1, trn2 or trn3")
+    parser.add_argument("--timeout", metavar="SECONDS", help="limit for one launch")
+    parser.add_argument("--allow", default="", metavar="CODES", help="codes to waive")
+    parser.add_argument("script", type=Path)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
+
+
+class _CountingCaller(Caller):
+    launches = 0
+
+    def perform(self, launch: Launch) -> LaunchResult:
+        self.launches += 1
+        return super().perform(launch)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    script: Path = arguments.script
+    if not script.is_file():
+        raise setup_error("bad-argument", f"there is no script at {script}")
+    settings = Settings(
+        devices=(parse_device(arguments.device),),
+        backend="emulator",
+        timeout=None if arguments.timeout is None else seconds(arguments.timeout),
+        allow=waivable_codes(arguments.allow),
+    )
+    # The process is ours, and the script was handed to it to be emulated, so no SDK is loaded.
+    with (
+        provided_modules(even_over_sdk=True),
+        closing(Runner(settings)) as runner,
+        tempfile.TemporaryDirectory(prefix="pytest-nki-") as scratch,
+    ):
+        caller = _CountingCaller(runner, runner.device(), lambda: Path(scratch))
+        failure = None
+        try:
+            with launching_with(caller):
+                failure = _run_script(script, arguments.arguments)
+        finally:
+            launches = plural(caller.launches, "launch", "launches")
+            sys.stdout.flush()
+            print(
+                f"pytest-nki: {launches} on the emulator (not hardware), as {caller.device.name}",
+                file=sys.stderr,
+            )
+    return _report(failure)
+
+
+def _run_script(script: Path, script_arguments: list[str]) -> Exception | None:
+    argv, path = sys.argv, sys.path[:]
+    sys.argv = [str(script), *script_arguments]
+    sys.path.insert(0, str(script.resolve().parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except Exception as failure:
+        return failure
+    finally:
+        sys.argv, sys.path[:] = argv, path
+    return None
+
+
+def _report(failure: Exception | None) -> int:
+    if failure is None:
+        return 0
+    if isinstance(failure, NkiError):
+        print(failure, file=sys.stderr)
+        return 2 if isinstance(failure, NkiSetupError) else 1
+    frames = failure.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        frames = frames.tb_next
+    traceback.print_exception(type(failure), failure, frames)
+    return 1

@@ -1,0 +1,41 @@
+"""Runs a test once per device, and finds the device of each resulting item."""
+
+import pytest
+
+from pytest_nki.plugin import keys
+from pytest_nki.plugin.usage import uses_plugin
+
+_PARAMETER = "nki_device"
+
+
+def run_once_per_device(metafunc: pytest.Metafunc, device_names: tuple[str, ...]) -> None:
+    marks = list(metafunc.definition.iter_markers())
+    for grid in metafunc.definition.iter_markers("parametrize"):
+        names = grid.args[0] if grid.args else grid.kwargs.get("argnames", ())
+        if _PARAMETER in (names.replace(",", " ").split() if isinstance(names, str) else names):
+            return
+        cases = grid.args[1] if len(grid.args) > 1 else grid.kwargs.get("argvalues")
+        if isinstance(cases, list | tuple):
+            marks += [mark for case in cases if _is_param(case) for mark in case.marks]
+    if uses_plugin(metafunc.fixturenames, marks):
+        if _PARAMETER not in metafunc.fixturenames:
+            metafunc.fixturenames.append(_PARAMETER)
+        metafunc.parametrize(_PARAMETER, list(device_names), indirect=True)
+
+
+def _is_param(case: object) -> bool:
+    return isinstance(case, type(pytest.param()))
+
+
+def device_asked_by(item: pytest.Item) -> object:
+    """None if the item names no device, and so runs on the first."""
+    if keys.DEVICE_NAME in item.stash:
+        return item.stash[keys.DEVICE_NAME]
+    callspec = getattr(item, "callspec", None)
+    return callspec.params.get(_PARAMETER) if callspec else None
+
+
+def name_without_device(nodeid: str, device_name: str) -> str:
+    if nodeid.endswith(f"-{device_name}]"):
+        return nodeid.removesuffix(f"-{device_name}]") + "]"
+    return nodeid.removesuffix(f"[{device_name}]")

@@ -1,0 +1,118 @@
+"""The hooks that pytest calls in every run. Until a run uses us, they import and do nothing."""
+
+import re
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from pytest_nki.plugin import hookspecs, keys, options, usage
+from pytest_nki.plugin.fixtures import nki_benchmark as nki_benchmark
+from pytest_nki.plugin.fixtures import nki_compile as nki_compile
+from pytest_nki.plugin.fixtures import nki_device as nki_device
+from pytest_nki.plugin.fixtures import nki_golden as nki_golden
+from pytest_nki.plugin.fixtures import nki_load as nki_load
+from pytest_nki.plugin.fixtures import nki_run as nki_run
+
+_MISSING_NKI = r"No module named '(nki|neuronxcc)[.']|cannot import name .* from '(nki|neuronxcc)'"
+_HINT = "pytest-nki: with no Neuron SDK installed, pass --nki-device=trn2 to run on the emulator"
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    if given := options.given_options(early_config, early_config.known_args_namespace):
+        from pytest_nki.plugin.run_state import run_of
+
+        run_of(early_config, given)
+    try:
+        return (yield)
+    except Exception as failure:
+        cause = getattr(failure, "cause", None)
+        if not given and isinstance(cause, ImportError) and re.search(_MISSING_NKI, str(cause)):
+            cause.msg += f"\n{_HINT}"
+        raise
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for name, description in usage.MARKERS.items():
+        config.addinivalue_line("markers", name + description)
+    # A plugin that a conftest file names is loaded too late for the hook above.
+    if keys.RUN in config.stash or options.given_options(config, config.option):
+        from pytest_nki.plugin.run_state import run_of
+
+        run_of(config).configure()
+    else:
+        config.pluginmanager.register(_RecordWatcher(config))
+
+
+class _RecordWatcher:
+    """An xdist controller collects nothing, so only a report tells it that we are in use."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if keys.RUN not in self._config.stash and hasattr(report, "nki_used"):
+            from pytest_nki.plugin.run_state import run_of
+
+            run_of(self._config)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not file_path.name.endswith((".nki.yaml", ".nki.yml")):
+        return None
+    from pytest_nki.plugin.yaml_cases.collect import collect_file
+
+    return collect_file(parent, file_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if report.failed and re.search(_MISSING_NKI, text := report.longreprtext):
+        run = collector.config.stash.get(keys.RUN, None)
+        if run is None or not run.opted_in:
+            report.longrepr = f"{text}\n{_HINT}"
+    return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    run = metafunc.config.stash.get(keys.RUN, None)
+    if run is not None and len(run.settings.devices) > 1:
+        from pytest_nki.plugin.device_matrix import run_once_per_device
+
+        run_once_per_device(metafunc, run.device_names)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    __tracebackhide__ = True
+    if (run := item.config.stash.get(keys.RUN, None)) is not None:
+        run.item = item
+    fixture_names = getattr(item, "fixturenames", ())
+    if keys.DEVICE_NAME in item.stash or usage.uses_plugin(fixture_names, item.iter_markers()):
+        from pytest_nki.plugin.test_state import state_of
+
+        state_of(item).apply_markers()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    if keys.TEST not in item.stash and not usage.may_be_neuron_error(item, call):
+        return (yield)
+    from pytest_nki.plugin.outcomes import make_report
+
+    return (yield from make_report(item, call))

@@ -1,0 +1,71 @@
+"""Checks the options that were given, and turns them into Settings."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nki.core import values
+from pytest_nki.core.errors import NkiSetupError, setup_error
+from pytest_nki.core.settings import Settings
+from pytest_nki.plugin.options import flag_of
+
+_PROFILES = ("system", "device", "session", "full")
+
+
+def resolve_settings(config: pytest.Config, given: dict[str, tuple[Any, bool]]) -> Settings:
+    fields: dict[str, Any] = {
+        "root": config.rootpath,
+        "artifacts_dir": config.rootpath / "nki-artifacts",
+    }
+    ini_folder = config.inipath.parent if config.inipath else config.rootpath
+    for name, (value, on_command_line) in given.items():
+        base = config.invocation_params.dir if on_command_line else ini_folder
+        try:
+            fields["devices" if name == "device" else name] = _parse(name, value, base)
+        except NkiSetupError as error:
+            source = flag_of(name) if on_command_line else f"nki_{name}"
+            raise usage_error(source, error) from None
+    fields.pop("provide_modules", None)
+    if fields.get("profile") or fields.get("compile_only"):
+        fields["keep_artifacts"] = True
+    return Settings(**fields)
+
+
+def usage_error(source: str, error: NkiSetupError) -> pytest.UsageError:
+    return pytest.UsageError(f"{source}: {error.diagnostics[0].message}")
+
+
+def _parse(name: str, value: Any, base: Path) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise setup_error("bad-setting", "the value is empty")
+    match name:
+        case "device":
+            return values.devices(value)
+        case "backend" | "require":
+            return value.strip().lower()
+        case "timeout" | "compile_timeout":
+            return values.seconds(value)
+        case "allow":
+            return values.waivable_codes(value)
+        case "profile":
+            return values.one_of(value, _PROFILES, "profile")
+        case "artifacts_dir" | "cache_dir" | "json" | "html":
+            return _absolute(value, base)
+        case "compiler_python" | "runtime_python":
+            return _interpreter(value, base)
+    return value
+
+
+def _absolute(text: str, base: Path) -> Path:
+    # Links stay unresolved: a virtual environment's Python is one.
+    return Path(os.path.abspath(base / os.path.expanduser(text)))
+
+
+def _interpreter(text: str, base: Path) -> str:
+    found = shutil.which(str(_absolute(text, base)) if os.sep in text else text)
+    if found is None:
+        raise setup_error("bad-setting", f"{text!r} is not a program that can be run")
+    return os.path.abspath(found)

@@ -1,0 +1,71 @@
+"""Judgements on a whole run, made on the controller so that they hold under xdist."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_nki.core.plain_data import from_plain, to_plain
+from pytest_nki.core.records import LaunchRecord
+from pytest_nki.core.text import plural
+from pytest_nki.plugin.reports import collector_of
+
+if TYPE_CHECKING:
+    from pytest_nki.plugin.run_state import RunState
+
+
+class RunChecks:
+    def __init__(self, run: "RunState") -> None:
+        self._run = run
+        self._on_worker = hasattr(run.config, "workerinput")
+        self._first_test_with: dict[str, str] = {}
+        self._complaint = ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """A problem of the host is shown in full once, however many tests it fails."""
+        problem = getattr(report, "nki_host_problem", None)
+        if problem is None or self._on_worker:
+            return
+        first = self._first_test_with.setdefault(problem, report.nodeid)
+        if first != report.nodeid:
+            report.longrepr = f"NkiSetupError: backend-unavailable, as shown for {first}"
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        launches = getattr(node, "workeroutput", {}).pop("nki_launches", ())
+        collector_of(self._run.config).launches += [from_plain(LaunchRecord, x) for x in launches]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        config, outside = self._run.config, self._run.launches_outside_tests
+        if self._on_worker:
+            config.workeroutput["nki_launches"] = to_plain(outside)  # type: ignore[attr-defined]
+            return
+        collector = collector_of(config)
+        collector.launches += outside
+        required = self._run.settings.require
+        if required is None or config.option.collectonly:
+            return
+        launches = collector.launches + [each for test in collector.tests for each in test.launches]
+        if shortfall := _shortfall(required, launches):
+            self._complaint = f"--nki-require={required} is not met: {shortfall}"
+            collector.problems.append(self._complaint)
+            if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._complaint:
+            terminalreporter.write_line(self._complaint, red=True, bold=True)
+
+
+def _shortfall(required: str, launches: list[LaunchRecord]) -> str:
+    by_backend = Counter(each.backend for each in launches if each.executed)
+    if not by_backend:
+        return "no kernel was run"
+    return ", ".join(
+        f"{plural(count, 'launch', 'launches')} ran on {backend}"
+        for backend, count in by_backend.items()
+        if backend != required
+    )

@@ -1,0 +1,51 @@
+"""Cheap tests for whether a test or an error concerns us at all."""
+
+import re
+import traceback
+from collections.abc import Iterable
+
+import pytest
+
+_CONDITIONS = "match=None, devices=None, backends=None, nki_version=None, reason=None"
+MARKERS = {
+    "nki_expect_oob": f"({_CONDITIONS}): expect NRT_EXEC_OOB",
+    "nki_expect_nan": f"({_CONDITIONS}): expect NRT_EXEC_COMPLETED_WITH_NUM_ERR",
+    "nki_expect_timeout": f"({_CONDITIONS}): expect NRT_TIMEOUT",
+    "nki_expect_compile_error": f"(code=None, {_CONDITIONS}): expect a compile error",
+    "nki_expect_error": f"(code, {_CONDITIONS}): expect this code, by name or number",
+    "nki_devices": "(*names): skip on other devices",
+    "nki_backends": "(*names): skip on other back ends",
+    "nki_options": "(lnc, timeout, fail_on_nan, allow, cc_flags, env): settings for one test",
+}
+FIXTURES = frozenset(
+    {"nki_run", "nki_compile", "nki_load", "nki_device", "nki_golden", "nki_benchmark"}
+)
+_NEURON_WORDS = r"NRT|[Nn]rt[A-Z_p.]|NCC|TDRV|NMGR|[Nn]euron|NKI|\bnki[. ]|partition dimension"
+
+
+def uses_plugin(fixture_names: Iterable[str], marks: Iterable[pytest.Mark]) -> bool:
+    return not FIXTURES.isdisjoint(fixture_names) or any(mark.name in MARKERS for mark in marks)
+
+
+def may_be_neuron_error(item: pytest.Item, call: pytest.CallInfo[None]) -> bool:
+    """A cheap first look, so that ordinary failures load none of our readers."""
+    if call.excinfo is None or not isinstance(call.excinfo.value, Exception):
+        return False
+    texts = [captured_output(item)]
+    for error in exception_chain(call.excinfo.value):
+        texts += traceback.format_exception_only(error)
+    return any(re.search(_NEURON_WORDS, text) for text in texts)
+
+
+def captured_output(item: pytest.Item) -> str:
+    # pytest offers no public way to read these before it has made the report.
+    return "\n".join(text for _, _, text in item._report_sections)
+
+
+def exception_chain(error: BaseException | None) -> list[BaseException]:
+    """The exception, then its causes."""
+    chain: list[BaseException] = []
+    while error is not None and all(error is not seen for seen in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain

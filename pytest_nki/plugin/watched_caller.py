@@ -1,0 +1,70 @@
+"""Launches under pytest: each is recorded, shown to the hooks, and can be kept."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_nki.backends.caller import Caller
+from pytest_nki.backends.runner import COMPILER
+from pytest_nki.core.artifacts.recorder import Recorder
+from pytest_nki.core.device import Device
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.records import LaunchRecord
+
+if TYPE_CHECKING:
+    from pytest_nki.plugin.run_state import RunState
+
+
+class WatchedCaller(Caller):
+    """Used as it is for launches outside any test, such as those at import time."""
+
+    def __init__(self, run: "RunState", device: Device, test_id: str, name: str) -> None:
+        self.recorder = Recorder(run.artifacts, test_id=test_id, name=name)
+        self.last_folder: Callable[[], Path] = lambda: self.recorder.folder
+        super().__init__(run.runner, device, self.last_folder)
+        self.run = run
+        self.launches: list[LaunchRecord] = []
+        self._test_id = test_id
+
+    @property
+    def hooks(self) -> Any:
+        return self.run.config.hook
+
+    def perform(self, launch: Launch) -> LaunchResult:
+        __tracebackhide__ = True
+        slot = self.recorder.next_launch()
+        self.last_folder = slot.folder
+        launch = replace(
+            launch, folder=slot.folder, test_id=self._test_id, progress=self.run.progress
+        )
+        slot.before(launch)
+        result = self.runner.run(launch)
+        for diagnostic in result.diagnostics:
+            self.add_advice(diagnostic, launch)
+        slot.after(result, backend=launch.device.backend)
+        self.launches.append(_record_of(launch, result))
+        self.hooks.pytest_nki_launch_finished(launch=launch, result=result)
+        return result
+
+    def add_advice(self, diagnostic: Diagnostic, launch: Launch | None) -> None:
+        for advice in self.hooks.pytest_nki_diagnose(diagnostic=diagnostic, launch=launch):
+            diagnostic.help += [advice] if isinstance(advice, str) else map(str, advice)
+
+
+def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:
+    cause = result.errors[0] if result.errors else None
+    compiler_refused = cause is not None and cause.ran_on.startswith(COMPILER)
+    stopped = compiler_refused or (cause is not None and cause.phase == "setup")
+    return LaunchRecord(
+        kernel=launch.name,
+        device=launch.device.name,
+        backend=launch.device.backend,
+        lnc=launch.options.lnc,
+        executed=not (stopped or launch.mode == "compile" or launch.settings.compile_only),
+        neff_cached=result.neff_cached,
+        core=result.core,
+        latency_ms=result.timing.mean_ms if result.timing else None,
+        versions=result.versions,
+    )
