@@ -1,0 +1,61 @@
+"""One pytest run, as every report sees it."""
+
+from dataclasses import dataclass, field
+
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.records import LaunchRecord, TestRecord
+
+HARDWARE_BACKEND = "neuron"
+FAILING = ("failed", "error")
+
+_EXIT_MEANINGS = {
+    2: "was interrupted",
+    3: "ended with an internal error",
+    4: "ended with a usage error",
+    5: "collected no tests",
+}
+
+
+@dataclass
+class RunRecord:
+    exit_status: int | None  # pytest's; None: the run has not finished
+    tests: list[TestRecord]
+    host: str = ""
+    started: str = ""
+    duration_s: float = 0.0
+    plugin_version: str = ""
+    compile_only: bool = False
+    launches: list[LaunchRecord] = field(default_factory=list)  # made outside any test
+    notices: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # failures that belong to no kernel test
+
+    @property
+    def label(self) -> str:
+        devices = ", ".join(sorted({test.device for test in self.tests}))
+        where = f"the run on {self.host}" if self.host else "the run"
+        return f"{where} ({devices})" if devices else where
+
+    def all_launches(self) -> list[LaunchRecord]:
+        return [*self.launches, *(launch for test in self.tests for launch in test.launches)]
+
+    def all_problems(self) -> list[str]:
+        """Every reason, other than a failed kernel test, why this run is not a success."""
+        status = self.exit_status
+        if status is None:
+            return [f"{self.label} did not finish, so its results are missing", *self.problems]
+        explained = self.problems or any(test.outcome in FAILING for test in self.tests)
+        if status == 0 or (status == 1 and explained):
+            return self.problems
+        meaning = _EXIT_MEANINGS.get(status, "failed")
+        return [f"{self.label} {meaning} (exit status {status})", *self.problems]
+
+
+def cause_of(test: TestRecord) -> Diagnostic | None:
+    """The diagnostic that failed the test, as against one that the test caught."""
+    errors = [each for each in test.diagnostics if each.severity == "error"]
+    for error in errors:
+        if error.headline.partition("\n")[0][:80] in test.reason:
+            return error
+    if test.mismatches or test.reason.startswith(("assert ", "AssertionError")):
+        return None
+    return errors[0] if errors else None
