@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test benchmarks
+
+# The second run is meant to fail: pytest exits with 1 when tests fail, and only then.
+demo: $(VENV)/.has-test
+	$(BIN)/pytest example_kernels --nki-device=trn2 --nki-backend=emulator
+	@printf '\n\nNow three kernels that fail on purpose, to show the reports.\n\n'
+	$(BIN)/pytest example_kernels/failing_on_purpose.py --nki-device=trn2 --nki-backend=emulator \
+		--quiet --tb=short -rN; test $$? -eq 1
+
+test: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --nki-backend=emulator --numprocesses=auto --dist=worksteal
+
+benchmarks: $(VENV)/.has-test
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Kernels worth reading, each with its tests."""
