@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from typing import cast
 
 import pytest
 
@@ -18,7 +19,8 @@ from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.run_record import FAILING, RunRecord
 from pytest_nki.reporting.summary import launch_lines, notices_of
 
-_COLLECTOR = pytest.StashKey[Collector]()
+# Found by name: pytester can load this module twice, and each copy would have its own stash key.
+_COLLECTOR = "nki-collector"
 _MOST_ROWS = 20
 _MOST_FOLDERS = 10
 # These run no test, and must not replace the reports of a run that did.
@@ -27,9 +29,10 @@ _LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "ca
 
 def register(config: pytest.Config, settings: Settings) -> None:
     """Start reporting. Raises UsageError if a report could not be written."""
-    if _COLLECTOR in config.stash:
+    if config.pluginmanager.has_plugin(_COLLECTOR):
         return
-    collector = config.stash[_COLLECTOR] = Collector(settings, config.rootpath)
+    collector = Collector(settings, config.rootpath)
+    config.pluginmanager.register(collector, _COLLECTOR)
     if hasattr(config, "workerinput"):
         config.pluginmanager.register(_OriginStamp(config), "nki-report-origin")
         return
@@ -44,7 +47,7 @@ def register(config: pytest.Config, settings: Settings) -> None:
 
 def collector_of(config: pytest.Config) -> Collector:
     """The collector that ``register`` made. On an xdist worker, nothing reads it."""
-    return config.stash[_COLLECTOR]
+    return cast(Collector, config.pluginmanager.get_plugin(_COLLECTOR))
 
 
 class _OriginStamp:
@@ -98,15 +101,17 @@ class _Reports:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._finished is None or not self._has_news(self._finished[1]):
+        if self._finished is None:
             return
-        terminalreporter.section("NKI kernels")
-        for line in self._summary_lines(self._finished[1]):
-            for piece in line:
-                terminalreporter.write(piece.text, **({piece.style: True} if piece.style else {}))
-            terminalreporter.line("")
+        _, run = self._finished
+        if self._has_news(run):
+            terminalreporter.section("NKI kernels")
+            for line in self._summary_lines(run):
+                for text, style in line:
+                    terminalreporter.write(text, **({style: True} if style else {}))
+                terminalreporter.line("")
         if _on_github():
-            for command in self._annotations(self._finished[1]):
+            for command in self._annotations(run):
                 terminalreporter.line(command)
 
     def pytest_unconfigure(self) -> None:
@@ -117,7 +122,7 @@ class _Reports:
         if run.exit_status != session.exitstatus:
             run.exit_status = int(session.exitstatus)
             self._write_files(run)
-        if _on_github() and self._has_news(run):
+        if _on_github() and (self._has_news(run) or any(t.outcome in FAILING for t in run.tests)):
             from pytest_nki.reporting.step_summary import append_step_summary
 
             try:
@@ -127,18 +132,10 @@ class _Reports:
 
     def _has_news(self, run: RunRecord) -> bool:
         settings = self._settings
-        files = settings.json or settings.html or settings.profile or settings.update
+        files = settings.json or settings.html or settings.keep_artifacts or settings.update
         checks = settings.require or settings.compile or settings.compile_only
-        return bool(
-            files
-            or checks
-            or len(settings.devices) > 1
-            or run.launches
-            or run.notices
-            or any(
-                t.launches or t.notices or t.artifacts or t.outcome in FAILING for t in run.tests
-            )
-        )
+        asked = files or checks or len(settings.devices) > 1
+        return bool(asked or run.all_launches() or notices_of([run]))
 
     def _summary_lines(self, run: RunRecord) -> Iterator[terminal.Line]:
         verbose = self._config.get_verbosity() > 0

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from importlib import resources
 
 from pytest_nki.core.diagnostic import Diagnostic
-from pytest_nki.core.records import LaunchRecord, TestRecord
+from pytest_nki.core.records import LaunchRecord, MismatchRecord, TestRecord
 from pytest_nki.core.text import plural
 from pytest_nki.reporting.heat_map import heat_map_figure
 from pytest_nki.reporting.markup import clipped, element, escape, result_title
 from pytest_nki.reporting.matrix import Column, Matrix, Row
-from pytest_nki.reporting.run_record import RunRecord
+from pytest_nki.reporting.run_record import RunRecord, reason_is_news
 from pytest_nki.reporting.summary import change_columns, launch_lines, notices_of, verdict_of
 
 _OPEN_ROWS = 3
@@ -155,18 +155,10 @@ def _has_details(test: TestRecord) -> bool:
 
 def _result(column: Column, test: TestRecord) -> str:
     parts = [element("h2", result_title(column, test), test.outcome)]
-    repeated = [each.headline for each in test.diagnostics] + [m.summary for m in test.mismatches]
-    if test.reason and not any(test.reason.endswith(text) for text in repeated if text):
+    if reason_is_news(test):
         parts.append(element("pre", clipped(test.reason, _LONGEST_TEXT)))
     parts += map(_diagnostic, test.diagnostics)
-    for mismatch in test.mismatches:
-        label = f"{mismatch.label}: " if mismatch.label not in mismatch.summary else ""
-        parts += [
-            f'<div class="finding">{element("strong", label + mismatch.summary)}',
-            heat_map_figure(mismatch),
-            element("pre", clipped(mismatch.report.removeprefix(mismatch.summary), _LONGEST_TEXT)),
-            "</div>",
-        ]
+    parts += map(_mismatch, test.mismatches)
     changes = [
         ((each.name, each.metric, *change_columns(each)), each.regressed)
         for each in test.baseline_changes
@@ -192,6 +184,12 @@ def _diagnostic(diagnostic: Diagnostic) -> str:
         f'<div class="finding {diagnostic.severity}-level">'
         f"{element('strong', headline)}<pre>{body}</pre></div>"
     )
+
+
+def _mismatch(mismatch: MismatchRecord) -> str:
+    headline, _, rest = clipped(mismatch.report, _LONGEST_TEXT).partition("\n")
+    content = element("strong", headline) + heat_map_figure(mismatch) + element("pre", rest)
+    return f'<div class="finding">{content}</div>'
 
 
 def _launch_text(launch: LaunchRecord) -> str:

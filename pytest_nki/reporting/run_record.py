@@ -59,3 +59,12 @@ def cause_of(test: TestRecord) -> Diagnostic | None:
     if test.mismatches or test.reason.startswith(("assert ", "AssertionError")):
         return None
     return errors[0] if errors else None
+
+
+def reason_is_news(test: TestRecord) -> bool:
+    """Whether the reason says more than the first line of a diagnostic or a mismatch does."""
+    findings = [each.headline for each in test.diagnostics]
+    findings += [each.report for each in test.mismatches]
+    headlines = tuple(text.partition("\n")[0] for text in findings if text.strip())
+    reason = test.reason.removeprefix("AssertionError: ")
+    return bool(reason) and reason not in headlines

@@ -11,7 +11,7 @@ from pathlib import Path
 from pytest_nki.core.errors import setup_error
 from pytest_nki.reporting.markup import clipped, element, result_title
 from pytest_nki.reporting.matrix import Matrix
-from pytest_nki.reporting.run_record import FAILING
+from pytest_nki.reporting.run_record import FAILING, reason_is_news
 from pytest_nki.reporting.summary import change_columns, launch_lines, notices_of, verdict_of
 
 SIZE_LIMIT = 1024 * 1024  # GitHub discards a step's summary that is any larger
@@ -64,7 +64,7 @@ def _blocks(matrix: Matrix) -> Iterator[str]:
     failures = [(column, test) for column, test in matrix.results() if test.outcome in FAILING]
     for column, test in failures[:_MOST_ITEMS]:
         texts = [*map(str, test.diagnostics), *(each.report for each in test.mismatches)]
-        if not any(text.partition("\n")[0] in test.reason for text in texts):
+        if reason_is_news(test):
             texts.insert(0, test.reason)
         title = f"{_code(test.name)} {_code(result_title(column, test))}"
         body = element("pre", clipped("\n\n".join(texts), _LONGEST_TEXT))
