@@ -174,8 +174,64 @@ REPORT_TO_AWS = (
     "rules; if it is clean, report it at https://github.com/aws-neuron/aws-neuron-sdk/issues"
 )
 
+_BACK_END_FAILURE: _Facts = (
+    "kernel or compiler",
+    "the compiler's back end failed; although it is called internal, a broken hardware rule is a "
+    "common reason",
+    REPORT_TO_AWS,
+)
+_TENSORIZER_FAILURE: _Facts = (
+    "kernel or compiler",
+    "a pass of the compiler's tensorizer failed on this program",
+    REPORT_TO_AWS,
+)
+_PATTERN_OUT_OF_BOUNDS: _Facts = (
+    "kernel or compiler",
+    "an access pattern reaches outside its tensor",
+    "check the offset, steps and counts of the slice or `.ap()`, above all in the last tile",
+)
+
 # Known from release notes and public reports.
 _UNDOCUMENTED: dict[str, _Facts] = {
+    "NCC_EVRF066": (
+        "set-up",
+        "the kernel was traced for another LNC than the graph is compiled for",
+        "make `kernel[...]`, NEURON_LOGICAL_NC_CONFIG and the compiler's --lnc agree",
+    ),
+    "NCC_ESMP002": _graph("a constant index lies outside its tensor", "correct the index"),
+    "NCC_EXTP003": _TOO_MANY_INSTRUCTIONS,
+    "NCC_IBIR040": _graph(
+        "a matmul's stationary tile is larger than 128 by 128, or sits at a run-time offset",
+        "tile it, and use run-time offsets only in DMA instructions",
+    ),
+    "NCC_IBIR158": _PATTERN_OUT_OF_BOUNDS,
+    "NCC_IBIR229": _graph(
+        "the tiles that must be in SBUF together do not fit",
+        "use smaller tiles, or keep fewer of them live at a time",
+    ),
+    "NCC_IBIR243": _PATTERN_OUT_OF_BOUNDS,
+    "NCC_IBIR440": _graph(
+        "a tensor could not be allocated in HBM",
+        "give the source and destination of a collective a `name=`",
+    ),
+    "NCC_IBIR530": _graph("the target has no MX matmul", "target Trn3, or use `nisa.nc_matmul`"),
+    "NCC_IDRV077": (
+        "set-up",
+        "NKI_ARTIFACTS_DIR already holds the files of another compile",
+        "give each compile an empty folder",
+    ),
+    "NCC_INKI003": _graph("the kernel returns no tensor", "return its outputs"),
+    "NCC_INKI016": _graph(
+        "an NKI Library kernel rejected its arguments", "change them as the message says"
+    ),
+    "NCC_INLA001": _BACK_END_FAILURE,
+    "NCC_ITEN404": _TENSORIZER_FAILURE,
+    "NCC_ITEN406": _graph(
+        "an access pattern spreads over too many partition dimensions",
+        "replace strided slices with contiguous ones, or reshape first",
+    ),
+    "NLA001": _BACK_END_FAILURE,
+    "TEN404": _TENSORIZER_FAILURE,
     "F134": ("kernel or compiler", "the compiler crashed without giving a reason", REPORT_TO_AWS),
     "F137": (
         "set-up",

@@ -1,0 +1,141 @@
+"""Searches a log of any size for many phrases at once, in linear time and constant memory."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from pytest_nki.diagnostics.logs.lines import Line
+
+T = TypeVar("T", covariant=True)
+
+CONTEXT = 8192
+_KEPT_PER_KEY = 3
+_NEARBY = 200
+_MOST_REJECTIONS_REMEMBERED = 10_000
+# Encoding to ASCII turns every other character into "?", such as a no-break space in Latin-1.
+_SPACING = b" \t\n\x0b\x0c?"
+_GAP = rb"[\s?]{1,80}"
+_WORD = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Probe(Generic[T]):
+    """Looks for ``phrase`` in any case and spacing, then for the lower-case pattern after ``…``.
+
+    ``read`` gets the line and its offset, and returns None to reject it. If the pattern has a
+    group, the first few matches for each of ``most_keys`` values of that group are read.
+    """
+
+    phrase: str
+    read: Callable[[Line, int], T | None]
+    most_keys: int = 1
+
+    @cached_property
+    def squeezed(self) -> bytes:
+        return self.phrase.partition("…")[0].lower().encode().translate(None, _SPACING)
+
+    @cached_property
+    def words(self) -> frozenset[int]:
+        """Wherever the phrase lies in a text, one of these is at a multiple of eight bytes."""
+        if len(self.squeezed) < 2 * _WORD - 1:
+            return frozenset()
+        return frozenset(_aligned_words(self.squeezed[shift:])[0] for shift in range(_WORD))
+
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        literal, _, rest = self.phrase.partition("…")
+        return re.compile(
+            _GAP.join(map(re.escape, literal.lower().encode().split())) + rest.encode()
+        )
+
+
+def _aligned_words(data: bytes) -> memoryview:
+    return memoryview(data)[: len(data) // _WORD * _WORD].cast("Q")
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Matches that start in ``[start, stop)`` belong to it; the rest of the text is context."""
+
+    text: str
+    offset: int
+    start: int
+    stop: int
+
+    @cached_property
+    def lowered(self) -> bytes:
+        return self.text.encode("ascii", "replace").lower()
+
+    def line_at(self, start: int, end: int) -> Line:
+        text = self.text
+        return Line(
+            text[max(0, start - CONTEXT) : start], text[start:end], text[end : end + CONTEXT]
+        )
+
+
+def _windows(pieces: Iterable[str]) -> Iterator[_Window]:
+    text, offset, start = "", 0, 0
+    for piece in pieces:
+        text += piece
+        if len(text) > 4 * CONTEXT:
+            stop = len(text) - CONTEXT
+            yield _Window(text, offset, start, stop)
+            text, offset, start = text[stop - CONTEXT :], offset + stop - CONTEXT, CONTEXT
+    yield _Window(text, offset, start, len(text))
+
+
+class _Search(Generic[T]):
+    """One probe's progress. It stops reading what it has seen, so repeats cost next to nothing."""
+
+    def __init__(self, probe: Probe[T]) -> None:
+        self.probe = probe
+        self._kept: Counter[bytes] = Counter()
+        self._full: set[bytes] = set()
+        self._rejected: set[bytes] = set()
+
+    @property
+    def is_done(self) -> bool:
+        return len(self._full) >= self.probe.most_keys or len(self._kept) > self.probe.most_keys
+
+    def run(self, window: _Window) -> Iterator[T]:
+        pattern, lowered, position = self.probe.pattern, window.lowered, window.start
+        if pattern.groups and self._full.issuperset(pattern.findall(lowered, position)):
+            return
+        while (found := pattern.search(lowered, position)) and found.start() < window.stop:
+            start, position = found.span()
+            key = found[1] if pattern.groups else b""
+            if key in self._full:
+                continue
+            head = lowered[max(0, start - _NEARBY) : start].rpartition(b"\n")[2]
+            rest = lowered[position : position + _NEARBY].partition(b"\n")[0]
+            shape = found[0] + (head + b"\n" + rest).translate(None, b"0123456789")
+            if shape in self._rejected:
+                position += len(rest)
+            elif result := self.probe.read(window.line_at(start, position), window.offset + start):
+                yield result
+                self._kept[key] += 1
+                if self._kept[key] == _KEPT_PER_KEY:
+                    self._full.add(key)
+                if self.is_done:
+                    return
+            elif len(self._rejected) < _MOST_REJECTIONS_REMEMBERED:
+                self._rejected.add(shape)
+
+
+def scan(pieces: Iterable[str], probes: Sequence[Probe[T]]) -> Iterator[T]:
+    # A pass over the text for each phrase would take too long. Instead, one pass over its
+    # eight-byte words rules out nearly all of them.
+    searches = [_Search(probe) for probe in probes]
+    telltale_words = frozenset[int]().union(*(probe.words for probe in probes))
+    for window in _windows(pieces):
+        squeezed = window.lowered.translate(None, _SPACING)
+        present = telltale_words.intersection(_aligned_words(squeezed))
+        for search in searches:
+            probe = search.probe
+            if search.is_done or (probe.words and present.isdisjoint(probe.words)):
+                continue
+            if probe.squeezed in squeezed:
+                yield from search.run(window)

@@ -1,0 +1,128 @@
+"""Decodes the SDK's errors when they escape a test that called it directly."""
+
+import re
+import subprocess
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+from pytest_nki.core.diagnostic import Diagnostic, SourceLine
+from pytest_nki.core.errors import NkiError
+
+_TRACING_PACKAGES = {"nki", "neuronxcc"}
+_SDK_PACKAGES = _TRACING_PACKAGES | {
+    "jax_neuronx",
+    "libneuronxla",
+    "nrtpy",
+    "spike",
+    "torch_neuronx",
+    "torch_xla",
+}
+_SDK_ERROR_NAME = re.compile(r"Nrt|NCC|Spike|XlaRuntime|JaxRuntime")
+# NKI Library kernels reject their arguments with a plain assertion or ValueError.
+_OPENS_WITH_CODE = re.compile(r"(?:\[\w+\] )?\[NCC_[A-Z]{4}\d{3}\] ")
+_XLA_FAILURE = re.compile(r"Bad StatusOr access|INTERNAL: ")
+_LONGEST_CHAIN = 32
+
+_Frames = list[tuple[FrameType, int]]
+
+
+def decode_escaped(exception: BaseException, captured_output: str) -> Diagnostic | None:
+    """None unless the exception, or one that led to it, comes from the Neuron SDK.
+
+    The output only adds detail: by itself it may belong to an error that the test expected.
+    """
+    for error in reversed(list(_chain(exception))):
+        if isinstance(error, NkiError):
+            return error.diagnostics[0]
+        if isinstance(error, Exception) and (diagnostic := _decode(error, captured_output)):
+            return diagnostic
+    return None
+
+
+def _chain(outermost: BaseException) -> Iterator[BaseException]:
+    pending = [outermost]
+    seen: set[int] = set()
+    while pending and len(seen) < _LONGEST_CHAIN:
+        error = pending.pop()
+        if id(error) in seen:
+            continue
+        seen.add(id(error))
+        yield error
+        # A check that fails while an error is being handled is a failure of its own.
+        is_verdict = isinstance(error, AssertionError) or not isinstance(error, Exception)
+        if error.__cause__ is not None:
+            pending.append(error.__cause__)
+        elif error.__context__ is not None and not (is_verdict or error.__suppress_context__):
+            pending.append(error.__context__)
+        if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+            pending += getattr(error, "exceptions", ())
+
+
+def _decode(error: Exception, output: str) -> Diagnostic | None:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    words = _words_of(error)
+    is_from_sdk = bool(_SDK_ERROR_NAME.match(type(error).__name__)) or any(
+        _package_of(frame) in _SDK_PACKAGES for frame, _ in frames
+    )
+    may_relay_sdk = type(error) is Exception or isinstance(
+        error, RuntimeError | ImportError | OSError | subprocess.CalledProcessError
+    )
+    if not (is_from_sdk or may_relay_sdk or _OPENS_WITH_CODE.match(words)):
+        return None
+
+    # Imported late, since most failures in most suites never get this far.
+    from pytest_nki.diagnostics.log_reader import diagnose_failure, shows_failure
+
+    text = f"{type(error).__name__}: {words}"
+    kernel_line = _kernel_line(frames)
+    is_opaque = isinstance(error, RuntimeError) and (is_from_sdk or _XLA_FAILURE.search(words))
+    if shows_failure(text) or (is_opaque and not kernel_line):
+        diagnostic = diagnose_failure(text, output)
+    elif kernel_line:
+        diagnostic = Diagnostic.of("kernel-exception", text[:2000])
+    else:
+        return None
+    if diagnostic:
+        named = diagnostic.location and _with_source(diagnostic.location)
+        diagnostic.location = kernel_line or named or _last_line_of_user(frames)
+    return diagnostic
+
+
+def _words_of(error: Exception) -> str:
+    try:
+        parts = [str(error), *map(str, getattr(error, "__notes__", ()))]
+    except Exception:
+        return ""
+    if isinstance(error, subprocess.CalledProcessError):
+        for stream in filter(None, (error.stdout, error.stderr)):
+            parts.append(
+                stream.decode("utf-8", "replace") if type(stream) is bytes else str(stream)
+            )
+    return "\n".join(parts)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _kernel_line(frames: _Frames) -> SourceLine | None:
+    """Code of the user's that NKI called is the kernel, or one of its helpers."""
+    for index, (frame, _) in enumerate(frames):
+        if _package_of(frame) in _TRACING_PACKAGES and frame.f_code.co_name != "<module>":
+            return _last_line_of_user(frames[index:])
+    return None
+
+
+def _last_line_of_user(frames: _Frames) -> SourceLine | None:
+    from pytest_nki.diagnostics.logs.locations import is_users_file
+
+    for frame, line in reversed(frames):
+        code = frame.f_code
+        if _package_of(frame) not in _SDK_PACKAGES and is_users_file(code.co_filename):
+            return SourceLine.read(code.co_filename, line, code.co_name)
+    return None
+
+
+def _with_source(where: SourceLine) -> SourceLine:
+    return where if where.text else SourceLine.read(where.path, where.line, where.function)
