@@ -1,1 +1,3 @@
 """A NeuronCore in NumPy."""
+
+NKI_VERSION = "0.6.0"

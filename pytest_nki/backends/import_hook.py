@@ -1,0 +1,122 @@
+"""Serves ``nki`` and ``neuronxcc.nki`` from the emulator. Loads nothing until one is imported."""
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_TOP_LEVEL = ("nki", "neuronxcc")
+# What a real SDK has below each name, and PyPI's placeholders and stray folders lack.
+_SDK_PARTS = {"nki": ("isa", "language"), "neuronxcc": ("nki",)}
+
+
+class _Provider:
+    """Finder and loader in one."""
+
+    def __init__(self) -> None:
+        self.users = 0
+        self.lock = threading.Lock()
+        self.displaced: dict[str, ModuleType] = {}
+        # Kept between uses, so that a kernel imported earlier sees the same modules.
+        self.modules: dict[str, ModuleType] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _TOP_LEVEL:
+            return None
+        from pytest_nki.emulator.modules import sources_of
+
+        if sources_of(name) is None:
+            return None
+        return ModuleSpec(name, self, origin="pytest-nki", is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self.modules.get(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        from pytest_nki.emulator.modules import names_of, raise_missing, submodules_of
+
+        name = module.__name__
+        if name in self.modules:
+            return
+
+        def find_missing(attribute: str) -> Any:
+            __tracebackhide__ = True
+            if attribute in submodules_of(name):
+                return importlib.import_module(f"{name}.{attribute}")
+            raise_missing(name, attribute)
+
+        names = names_of(name)
+        public = [each for each in names if not each.startswith("_")]
+        vars(module).update(names, __getattr__=find_missing, __all__=public)
+        self.modules[name] = module
+
+    def install(self) -> None:
+        self.displaced = _take_loaded()
+        sys.modules.update(self.modules)
+        sys.meta_path.insert(0, self)
+
+    def uninstall(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        _take_loaded()
+        sys.modules.update(self.displaced)
+
+
+_provider = _Provider()
+
+
+def _take_loaded() -> dict[str, ModuleType]:
+    if not any(name in sys.modules for name in _TOP_LEVEL):
+        return {}
+    names = [name for name in sys.modules if name.partition(".")[0] in _TOP_LEVEL]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+@contextmanager
+def provided_modules() -> Iterator[None]:
+    """Serve the modules until the outermost use ends. The caller decides whether it should."""
+    with _provider.lock:
+        _provider.users += 1
+        if _provider.users == 1:
+            _provider.install()
+    try:
+        yield
+    finally:
+        with _provider.lock:
+            _provider.users -= 1
+            if _provider.users == 0:
+                _provider.uninstall()
+
+
+def sdk_installed() -> bool:
+    """Whether this interpreter has AWS's ``nki`` or ``neuronxcc.nki``. Imports neither."""
+    return any(
+        _has_module(folder, part)
+        for name, parts in _SDK_PARTS.items()
+        for folder in _package_folders(name)
+        for part in parts
+    )
+
+
+def _package_folders(name: str) -> Sequence[str]:
+    for finder in sys.meta_path:
+        if type(finder).__name__ != _Provider.__name__ and hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, None)
+            if spec is not None:
+                # A folder with no __init__.py, such as a project's own nki/, is no SDK.
+                return (spec.submodule_search_locations or ()) if spec.origin else ()
+    return ()
+
+
+def _has_module(folder: str, name: str) -> bool:
+    try:
+        return any(entry.partition(".")[0] == name for entry in os.listdir(folder))
+    except OSError:
+        return False

@@ -1,0 +1,1 @@
+"""The parts of the nki modules that are not instructions or arithmetic."""

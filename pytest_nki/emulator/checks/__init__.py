@@ -1,0 +1,1 @@
+"""The hardware rules and the sanitizers, apart from the arithmetic."""

@@ -1,0 +1,134 @@
+"""How instructions and checks report. Findings are recorded, so a kernel cannot catch them away."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pytest_nki.core.diagnostic import Diagnostic, Severity, SourceLine
+from pytest_nki.core.errors import error_for
+from pytest_nki.emulator.runtime.history import freeze_history
+from pytest_nki.emulator.state import OWN_FOLDER, Run, Site, current_core, running_core
+
+_MOST_CALLERS = 3
+_MOST_FINDINGS = 200
+
+
+class Stop(BaseException):
+    """Unwinds a kernel that cannot go on. The reason is already among the findings."""
+
+
+def rule(
+    code: str, message: str, help: str = "", *, notes: Sequence[str] = (), legacy: bool = True
+) -> None:
+    """A rule is broken, but the instruction can go on, so repeats are counted and users may waive.
+
+    ``legacy=False`` marks a rule that ``neuronxcc.nki`` does not have.
+    """
+    core = running_core.get()
+    if legacy or core is None or not core.legacy:
+        report(code, message, help, notes=notes)
+
+
+def refuse(code: str, message: str, help: str = "", *, notes: Sequence[str] = ()) -> NoReturn:
+    """A rule is broken and the instruction has no meaning. Ends the launch, even if waived."""
+    __tracebackhide__ = True
+    core = running_core.get()
+    if core is not None and code in core.run.allow:
+        notes = [*notes, f"{code} is waived, but the emulator cannot continue past this line"]
+    report(code, message, help, notes=notes, waivable=False)
+    raise Stop(message)
+
+
+def warn(code: str, message: str, help: str = "", *, notes: Sequence[str] = ()) -> None:
+    report(code, message, help, notes=notes, severity="warning")
+
+
+def fault(
+    status: str,
+    message: str,
+    help: str = "",
+    *,
+    evidence: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> None:
+    """The device would stop with this NRT status. The kernel goes on, in search of broken rules."""
+    core = current_core()
+    if core.rehearsing or core.run.launch.mode == "compile":
+        return
+    # Later faults at other lines may be mere consequences of the first.
+    if not core.run.faulted or (status, "error", core.here()) in core.run.findings:
+        report(status, message, help, evidence=evidence, notes=notes)
+    core.run.faulted = True
+
+
+def not_emulated(what: str, help: str = "") -> NoReturn:
+    __tracebackhide__ = True
+    help = help or "run this kernel with --nki-backend=neuron or --nki-backend=simulator"
+    refuse("not-emulated", f"the emulator does not have {what}", help)
+
+
+def report(
+    code: str,
+    message: str,
+    help: str = "",
+    *,
+    evidence: Sequence[str] = (),
+    notes: Sequence[str] = (),
+    severity: Severity = "error",
+    site: Site | None = None,
+    waivable: bool = True,
+) -> None:
+    """Record a finding at ``site``, or else at the user's current line. One per code and line."""
+    __tracebackhide__ = True
+    core = running_core.get()
+    if core is None:
+        raise error_for([Diagnostic.of(code, message, help=help, notes=list(notes))])
+    run = core.run
+    if waivable and code in run.allow:
+        return
+    where = site or core.here()
+    key = code, severity, where
+    if key in run.findings:
+        run.findings[key].count += 1
+        return
+    if waivable and len(run.findings) >= _MOST_FINDINGS:
+        return
+    notes = list(notes)
+    if site is None:
+        notes += _callers()
+        if run.lnc > 1:
+            notes.append(f"on core {core.index}")
+    run.findings[key] = Diagnostic.of(
+        code,
+        message,
+        location=where.source,
+        evidence=list(evidence),
+        notes=notes,
+        help=help,
+        severity=severity,
+    )
+    if severity == "error":
+        freeze_history(core)
+
+
+def ranked_findings(run: Run) -> list[Diagnostic]:
+    """The cause first. As on hardware, a broken rule anywhere outranks a runtime fault."""
+    phases = ("setup", "compile", "runtime")
+    return sorted(
+        run.findings.values(), key=lambda each: (each.severity != "error", phases.index(each.phase))
+    )
+
+
+def _callers() -> list[str]:
+    """Notes that lead from a helper function back to the kernel."""
+    lines = []
+    frame = sys._getframe(1)
+    while frame.f_back and "__kernel_entry__" not in frame.f_code.co_varnames:
+        code = frame.f_code
+        if not code.co_filename.startswith(OWN_FOLDER):
+            lines.append(SourceLine(code.co_filename, frame.f_lineno, code.co_name))
+        frame = frame.f_back
+    callers = lines[1:] if frame.f_back else []
+    if len(callers) > _MOST_CALLERS:
+        callers = [*callers[: _MOST_CALLERS - 1], callers[-1]]
+    return [f"called from {line} in {line.function}" for line in callers]

@@ -1,0 +1,51 @@
+"""``memset``."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.emulator.checks.operands import check_member, check_tiles
+from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.instruction import instruction, runs_on
+from pytest_nki.emulator.isa import constants
+from pytest_nki.emulator.memory.access import write
+from pytest_nki.emulator.memory.tensor import NkiTensor
+
+__all__ = ["memset"]
+
+_ENGINES = (constants.engine.vector, constants.engine.gpsimd)
+
+
+@instruction("vector")
+def memset(
+    dst: NkiTensor,
+    value: Any,
+    engine: constants.engine = constants.engine.unknown,
+    name: str | None = None,
+) -> None:
+    check_tiles(dst=dst)
+    if engine is not constants.engine.unknown:
+        check_member("engine", engine, constants.engine)
+        if engine not in _ENGINES:
+            rule("unsupported-on-device", f"memset runs on vector or gpsimd, not {engine.name}")
+        runs_on(engine)
+    if not isinstance(value, (int, float, Real, np.generic)):
+        refuse("wrong-dtype", f"memset takes a number known at compile time, not {value!r}")
+    dtype = dst.dtype
+    if dtype.is_packed:
+        if value != 0:
+            rule("wrong-dtype", f"memset can fill {dtype} only with 0, not {value!r}")
+        write(dst, np.zeros((), dtype.dtype))
+    elif dtype.is_integer and isinstance(value, (int, np.integer)):
+        # The constant is a bit pattern: it does not pass through float32.
+        write(dst, np.array(int(value) % 2**32, np.uint32).astype(dtype.dtype))
+    else:
+        if dtype.is_integer:  # Source: the NKI 0.3 release notes.
+            rule(
+                "wrong-dtype",
+                f"memset cannot fill {dst!r} with the float {value!r}",
+                "pass an integer",
+                legacy=False,
+            )
+        write(dst, np.array(value, np.float32))

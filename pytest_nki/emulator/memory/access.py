@@ -1,0 +1,191 @@
+"""The one checked read and the one checked write. All memory traffic goes through here."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.arithmetic.casts import cast, round_to_tfloat32
+from pytest_nki.emulator.checks import accumulation, definedness
+from pytest_nki.emulator.checks.bounds import report_outside
+from pytest_nki.emulator.checks.definedness import Undefined
+from pytest_nki.emulator.dtypes import tfloat32
+from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.memory.shadow import marked
+from pytest_nki.emulator.state import Core, current_core, running_core
+
+if TYPE_CHECKING:
+    from pytest_nki.emulator.memory.tensor import NkiTensor
+
+
+def read(tensor: "NkiTensor", where: Array | None = None) -> tuple[Array, Undefined]:
+    """The values, in the tensor's shape and dtype, and which of them are undefined.
+
+    The values may be the memory itself: do not change them, and finish with them before writing.
+    Elements outside ``where`` are not accessed, and come back as defined zeros.
+    """
+    core = running_core.get() or current_core()
+    view, selector, kept = tensor, None, None
+    if tensor.dynamic is not None or where is not None:
+        view, selector, kept = _locate(tensor, where, "read")
+    storage = view.storage
+    if storage.slot >= 0:
+        core.last_use[storage.slot] = core.tick
+    for watch in storage.before_read:
+        watch(core, view, selector)
+    if selector is None:
+        return view.array, definedness.of_read(core, view, None) if storage.undefined else None
+    values = view.array[selector]
+    undefined = definedness.of_read(core, view, selector) if storage.undefined else None
+    if kept is not None:
+        return _spread(values, kept), None if undefined is None else _spread(undefined, kept)
+    return values, undefined
+
+
+def write(
+    tensor: "NkiTensor",
+    values: Array,
+    undefined: Undefined = None,
+    where: Array | None = None,
+    *,
+    by_matmul: bool = False,
+) -> None:
+    """Cast and store. Each array has as many elements as the tensor, or broadcasts to it.
+
+    Elements outside ``where`` keep what they held.
+    """
+    core = running_core.get() or current_core()
+    dtype = tensor.dtype
+    if values.dtype is not dtype.dtype:
+        values = cast(values, dtype.dtype)
+    if dtype is tfloat32:
+        values = round_to_tfloat32(values)
+    if undefined is not None:
+        if undefined.size == values.size:
+            undefined = undefined.reshape(values.shape)
+        undefined = _fitted(undefined, tensor, values) if undefined.any() else None
+    if values.shape != tensor.shape and values.ndim:
+        values = _fitted(values, tensor)
+    view, selector = tensor, None
+    storage = tensor.storage
+    if tensor.dynamic is not None or where is not None:
+        view, selector, kept = _locate(tensor, where, "write")
+        if kept is not None:
+            values = np.broadcast_to(values, kept.shape)[kept]
+            undefined = None if undefined is None else undefined[kept]
+        if tensor.dynamic is not None and tensor.dynamic.at_runtime:
+            storage.written_dynamically = True
+    if core.dynamic_loops:
+        storage.written_dynamically = True
+        if core.rehearsing:
+            return
+    for watch in storage.before_write:
+        watch(core, view, selector)
+    view.array[... if selector is None else selector] = values
+    if storage.slot >= 0:
+        core.last_use[storage.slot] = core.tick
+        if storage.last_write is None:
+            core.first_use[storage.slot] = core.tick
+    storage.last_write = core.site
+    if undefined is not None:
+        storage.undefined = marked(storage.undefined, view, selector, undefined)
+    elif view.whole and selector is None:
+        storage.undefined = 0
+    elif storage.undefined:
+        storage.undefined = marked(storage.undefined, view, selector, 0)
+    if by_matmul or storage.started:
+        storage.started = marked(storage.started, view, selector, int(by_matmul))
+    for watch in storage.after_write:
+        watch(core, view, selector)
+
+
+def write_matmul(
+    tensor: "NkiTensor", product: Array, undefined: Undefined, accumulate: bool | None
+) -> None:
+    """Store a float32 product in PSUM, or add it, as ``nc_matmul``'s ``accumulate`` says.
+
+    The product may be changed.
+    """
+    if accumulate is None or accumulate:
+        core = current_core()
+        adds = _adding(core, tensor, explicit=accumulate is not None)
+        if adds is not False:
+            held, held_undefined = read(tensor, None if adds is True else adds)
+            product = product.reshape(tensor.shape)
+            product += cast(held, product.dtype)
+            if undefined is not None:
+                undefined = _fitted(undefined, tensor)
+            undefined = definedness.either(undefined, held_undefined)
+    write(tensor, product, undefined, by_matmul=True)
+
+
+def read_indices(tensor: "NkiTensor", where: Array | None = None) -> Array:
+    """Values that choose addresses, as int64. Garbage here is a fault at once."""
+    values, undefined = read(tensor, where)
+    if undefined is not None:
+        definedness.check_decides(current_core(), int(undefined.max()), "an index")
+    return values.astype(np.int64)
+
+
+def in_bounds(tensor: "NkiTensor") -> Array | None:
+    """Which elements of an indirect view lie inside its tensor, or None if all do."""
+    if tensor.dynamic is None or tensor.dynamic.shortcut(tensor):
+        return None
+    valid = tensor.dynamic.resolve(tensor).valid
+    return None if valid.all() else np.broadcast_to(valid, tensor.shape)
+
+
+def _adding(core: Core, tensor: "NkiTensor", explicit: bool) -> Array | bool:
+    if tensor.dynamic is None:
+        return accumulation.adds_to(core, tensor, None, explicit)
+    view, selector, kept = _locate(tensor, None, "write")
+    adds = accumulation.adds_to(core, view, selector, explicit)
+    return adds if kept is None or isinstance(adds, bool) else _spread(adds, kept)
+
+
+def _locate(
+    tensor: "NkiTensor", where: Array | None, verb: str
+) -> tuple["NkiTensor", Any, Array | None]:
+    """A plain view, a NumPy index into it, and which elements of ``tensor`` those are (or None)."""
+    if where is not None:
+        where = _fitted(np.asarray(where, bool), tensor)
+    if tensor.dynamic is None:
+        return tensor, where, where
+    if where is None and (found := tensor.dynamic.shortcut(tensor)):
+        return *found, None
+    resolved = tensor.dynamic.resolve(tensor)
+    if (mask := resolved.mask) is not None:
+        where = np.broadcast_to(mask, tensor.shape) if where is None else where & mask
+    if not resolved.valid.all():
+        report_outside(tensor, resolved, where, verb)
+        valid = np.broadcast_to(resolved.valid, tensor.shape)
+        where = valid if where is None else where & valid
+    addresses = np.broadcast_to(resolved.addresses, tensor.shape)
+    if where is not None:
+        addresses = addresses[where]
+    storage = tensor.storage
+    row = storage.row_bytes // tensor.dtype.itemsize
+    shape = (storage.nbytes // storage.row_bytes, row)
+    return tensor.derive(0, shape, (row, 1), tensor.dtype, None), np.divmod(addresses, row), where
+
+
+def _spread(values: Array, kept: Array) -> Array:
+    full = np.zeros(kept.shape, values.dtype)
+    full[kept] = values
+    return full
+
+
+def _fitted(array: Array, tensor: "NkiTensor", like: Array | None = None) -> Array:
+    """The array in the tensor's shape, by way of the shape of ``like``."""
+    if array.shape == tensor.shape:
+        return array
+    try:
+        if like is not None and array.size < like.size:
+            array = np.broadcast_to(array, like.shape)
+        if array.size == tensor.size:
+            return array.reshape(tensor.shape)
+        # Partitions come first, so missing dimensions are the last ones.
+        padded = array.reshape(array.shape + (1,) * (len(tensor.shape) - array.ndim))
+        return np.broadcast_to(padded, tensor.shape)
+    except ValueError:
+        refuse("tile-shape", f"a result of shape {array.shape} does not fit {tensor!r}")

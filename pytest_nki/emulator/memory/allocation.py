@@ -1,0 +1,153 @@
+"""New tensors."""
+
+from collections import Counter
+from math import prod
+from sys import _getframe
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.checks import capacity, nans
+from pytest_nki.emulator.checks.definedness import UNWRITTEN
+from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.memory.layout import Shape, row_major
+from pytest_nki.emulator.memory.storage import (
+    ON_CHIP,
+    SBUF,
+    SHARED_HBM,
+    Label,
+    MemoryRegion,
+    Storage,
+    Watcher,
+)
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.memory.views import checked_shape, checked_type
+from pytest_nki.emulator.state import Core, Site, current_core, running_core
+
+_new = object.__new__
+
+
+class _Plan(NamedTuple):
+    """A checked request for a tile. A loop makes the same one again and again."""
+
+    shape: object
+    dtype: object
+    buffer: object
+    name: str
+    label: Label
+    strides: Shape
+    on_access: tuple[Watcher, ...]
+    after_write: tuple[Watcher, ...]
+
+
+class _SharedTensors:
+    """At LNC 2, the cores' matching allocations in shared HBM are one tensor."""
+
+    def __init__(self) -> None:
+        self.made: Counter[object] = Counter()
+        self.waiting: dict[object, NkiTensor] = {}
+
+
+def ndarray(
+    shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "", address: Any = None
+) -> NkiTensor:
+    __tracebackhide__ = True
+    core = running_core.get() or current_core()
+    frame = _getframe(1)
+    site = core.sites.get((id(frame.f_code), frame.f_lasti)) or core.run.site_of(frame)
+    plan: _Plan | None = site.plan
+    if not (
+        plan is not None
+        and plan.dtype is dtype
+        and plan.buffer is buffer
+        and plan.shape == shape
+        and plan.name == name
+    ):
+        label = _label(shape, dtype, buffer, name, site)
+        if label.buffer not in ON_CHIP:
+            return _in_hbm(core, label)
+        plan = site.plan = _Plan(
+            tuple(shape) if isinstance(shape, list) else shape,
+            dtype,
+            buffer,
+            name,
+            label,
+            row_major(label.shape),
+            capacity.check_tile(core, label),
+            nans.watchers(core, label),
+        )
+    label = plan.label
+    if address is None:
+        memory = np.zeros(label.shape, label.dtype.dtype)
+        storage = Storage(label, memory, UNWRITTEN)
+        tensor = _new(NkiTensor)
+        tensor.array = memory
+        tensor.storage = storage
+        tensor.shape = label.shape
+        tensor.strides = plan.strides
+        tensor.offset = 0
+        tensor.dtype = label.dtype
+        tensor.buffer = label.buffer
+        tensor.dynamic = None
+        tensor.on_chip = tensor.whole = True
+        storage.before_read = storage.before_write = plan.on_access
+        storage.after_write = plan.after_write
+        storage.slot = len(core.tile_labels)
+        core.tile_labels.append(label)
+        core.first_use.append(0)
+        core.last_use.append(0)
+        return tensor
+    return ndarray(shape, dtype, buffer, name)
+
+
+def holding(core: Core, name: str, values: Array, dtype: NkiType, site: Site | None) -> NkiTensor:
+    """A tensor in shared HBM whose memory is the contiguous array ``values``."""
+    label = Label(name, values.shape or (1,), dtype, SHARED_HBM, site, values.nbytes)
+    return _watched(core, Storage(label, values, 0))
+
+
+def _label(shape: Any, dtype: Any, buffer: Any, name: str, site: Site) -> Label:
+    if buffer is None:
+        buffer = SBUF
+    if not isinstance(buffer, MemoryRegion):  # Source: the NKI 0.3 release notes.
+        refuse(
+            "wrong-buffer",
+            f"{buffer!r} is not a buffer",
+            "pass nl.sbuf, nl.psum, nl.shared_hbm or nl.private_hbm",
+        )
+    sizes, element = checked_shape(shape), checked_type(dtype)
+    on_chip = buffer in ON_CHIP
+    if on_chip and len(sizes) == 1:
+        sizes += (1,)
+    row_bytes = prod(sizes[1:] if on_chip else sizes) * element.itemsize
+    return Label(name or "", sizes, element, buffer, site, row_bytes)
+
+
+def _in_hbm(core: Core, label: Label) -> NkiTensor:
+    if core.run.lnc == 1 or label.buffer is not SHARED_HBM:
+        return _fresh_in_hbm(core, label)
+    shared = core.run.part(_SharedTensors)
+    kind = label.name, label.shape, label.dtype
+    shared.made[core.index, kind] += 1
+    key = kind, shared.made[core.index, kind]
+    if key in shared.waiting:
+        return shared.waiting.pop(key)
+    tensor = shared.waiting[key] = _fresh_in_hbm(core, label)
+    return tensor
+
+
+def _fresh_in_hbm(core: Core, label: Label) -> NkiTensor:
+    memory = capacity.hbm_memory(core, label)
+    return _watched(core, Storage(label, memory, UNWRITTEN))
+
+
+def _watched(core: Core, storage: Storage) -> NkiTensor:
+    storage.after_write = nans.watchers(core, storage.label)
+    return _whole(storage)
+
+
+def _whole(storage: Storage) -> NkiTensor:
+    label = storage.label
+    return NkiTensor(label.shape, label.dtype, storage, label.buffer)

@@ -1,0 +1,160 @@
+"""Access patterns: ``ap``, ``vector_select`` and ``indirect``.
+
+Source of the rules: the guide NKI Access Patterns, and these methods of ``NkiTensor``.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.instruction import needs_generation
+from pytest_nki.emulator.memory.addressing import (
+    Addressing,
+    ColumnOffsets,
+    ScalarOffset,
+    VectorOffset,
+    check_index_tile,
+)
+from pytest_nki.emulator.memory.layout import Shape, reach
+from pytest_nki.emulator.memory.views import checked_axis, checked_shape, checked_type, whole_number
+
+if TYPE_CHECKING:
+    from pytest_nki.emulator.memory.tensor import NkiTensor
+
+
+def ap(
+    self: "NkiTensor",
+    pattern: Sequence[Sequence[int]],
+    offset: int | None = None,
+    scalar_offset: Any = None,
+    vector_offset: Any = None,
+    indirect_dim: int = 0,
+    dtype: object = None,
+) -> "NkiTensor":
+    __tracebackhide__ = True
+    shape, strides = _parsed(pattern)
+    new_type = self.dtype if dtype is None else checked_type(dtype)
+    start, misaligned = divmod(self.offset * self.dtype.itemsize, new_type.itemsize)
+    if misaligned or (self.on_chip and self.storage.row_bytes % new_type.itemsize):
+        refuse("tile-shape", f"{self!r} does not divide into aligned {new_type} elements")
+    if offset is not None:
+        start += offset if type(offset) is int else whole_number(offset, "the offset of .ap")
+    if self.on_chip and len(shape) == 1:
+        shape, strides = (*shape, 1), (*strides, 1)
+    dynamic: Addressing | None = None
+    if scalar_offset is not None or vector_offset is not None:
+        if scalar_offset is not None and vector_offset is not None:
+            refuse("tile-shape", "an access pattern takes scalar_offset or vector_offset, not both")
+        axis = checked_axis(self, indirect_dim or 0, ".ap")
+        step, limit = self.strides[axis] * self.dtype.itemsize, self.shape[axis]
+        if scalar_offset is not None:
+            dynamic = ScalarOffset.checked(scalar_offset, step, limit)
+        else:
+            if axis != 0:
+                rule("tile-shape", f"vector_offset needs indirect_dim=0, but it is {axis}")
+            dynamic = VectorOffset.checked(self, vector_offset, shape[0], step, limit)
+    return _bounded(self, start, shape, strides, new_type, dynamic)
+
+
+def with_layout(
+    tensor: "NkiTensor",
+    shape: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    offset: int | None = None,
+    dtype: object = None,
+) -> "NkiTensor":
+    return _bounded(
+        tensor,
+        tensor.offset if offset is None else offset,
+        tensor.shape if shape is None else checked_shape(shape),
+        tensor.strides if strides is None else tuple(strides),
+        tensor.dtype if dtype is None else checked_type(dtype),
+        tensor.dynamic,
+    )
+
+
+def vector_select(self: "NkiTensor", dim: int, vector_offset: "NkiTensor") -> "NkiTensor":
+    if dim != 0:
+        refuse("tile-shape", f"vector_select works on dimension 0, not {dim}")
+    if self.on_chip:
+        refuse("wrong-buffer", f"vector_select works on HBM tensors, not on {self!r}")
+    _check_direct(self)
+    check_index_tile(vector_offset, "vector_offset")
+    rows = vector_offset.shape[0]
+    step = self.strides[0] * self.dtype.itemsize
+    dynamic = VectorOffset.checked(self, vector_offset, rows, step, self.shape[0])
+    return self.derive(self.offset, (rows, *self.shape[1:]), self.strides, self.dtype, dynamic)
+
+
+def indirect(self: "NkiTensor", index: "NkiTensor", num_elem: int | None = None) -> "NkiTensor":
+    needs_generation(4, "an .indirect() view")
+    if not self.on_chip:
+        refuse("wrong-buffer", f".indirect() works on SBUF and PSUM tiles, not on {self!r}")
+    _check_direct(self)
+    check_index_tile(index, "the index of .indirect()")
+    if index.shape[0] != self.shape[0]:
+        refuse("tile-shape", f"{self!r} and its index {index!r} must have the same partitions")
+    shape = checked_shape((self.shape[0], index.size if num_elem is None else num_elem))
+    return self.derive(
+        self.offset, shape, (self.strides[0], 0), self.dtype, ColumnOffsets(index, self)
+    )
+
+
+def _check_direct(tensor: "NkiTensor") -> None:
+    if tensor.dynamic is not None:
+        refuse("tile-shape", f"{tensor!r} can have only one run-time index")
+
+
+def _parsed(pattern: Any) -> tuple[Shape, Shape]:
+    try:
+        strides, shape = zip(*pattern, strict=True)
+    except (TypeError, ValueError):
+        refuse("tile-shape", f"an access pattern is a list of [step, count] pairs, not {pattern!r}")
+    if {*map(type, strides), *map(type, shape)} != {int} or min(shape) < 1:
+        return checked_shape(shape), tuple(whole_number(each, "a step") for each in strides)
+    return shape, strides
+
+
+def _bounded(
+    tensor: "NkiTensor",
+    offset: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: NkiType,
+    dynamic: Addressing | None,
+) -> "NkiTensor":
+    """The view, once it is known to lie inside its storage. Dynamic views are checked when used."""
+    label = tensor.storage.label
+    row = label.row_bytes // dtype.itemsize
+    if tensor.on_chip:
+        if shape[0] == 1 or isinstance(dynamic, VectorOffset):
+            strides = (row, *strides[1:])
+        elif strides[0] != row:
+            (refuse if strides[0] % row else rule)(
+                "tile-shape",
+                f"the first step of a pattern on {label} must be {row}, its elements per "
+                f"partition, but it is {strides[0]}",
+                "an instruction reads consecutive partitions, each with the same pattern",
+            )
+    if dynamic is None:
+        if tensor.on_chip:
+            partition, column = divmod(offset, row)
+            partitions = reach(shape[:1], (strides[0] // row,))
+            _check_reach(tensor, "partitions", partition, partitions, label.shape[0])
+            _check_reach(tensor, "free elements", column, reach(shape[1:], strides[1:]), row)
+        else:
+            _check_reach(tensor, "elements", offset, reach(shape, strides), row)
+    return tensor.derive(offset, shape, strides, dtype, dynamic)
+
+
+def _check_reach(
+    tensor: "NkiTensor", unit: str, first: int, span: tuple[int, int], available: int
+) -> None:
+    if first + span[0] < 0 or first + span[1] >= available:
+        refuse(
+            "static-oob",
+            f"this access pattern reaches {unit} {first + span[0]} to {first + span[1]} of "
+            f"{tensor.storage.label}, which has {available}",
+            "the last element touched is offset + the sum of step * (count - 1)",
+        )

@@ -1,0 +1,104 @@
+"""The memory behind a tensor."""
+
+import re
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.state import Site
+
+if TYPE_CHECKING:
+    from pytest_nki.emulator.memory.shadow import Marks
+    from pytest_nki.emulator.memory.tensor import NkiTensor
+    from pytest_nki.emulator.state import Core
+
+PARTITIONS = 128
+PSUM_BANK_BYTES = 2048
+
+_ASSIGNED_NAME = re.compile(r"\s*([\w.]+(?:\[[^=]*\])?)\s*(?::[^=]+)?=(?!=)")
+
+
+class MemoryRegion(Enum):
+    sbuf = "sbuf"
+    psum = "psum"
+    private_hbm = "private_hbm"
+    shared_hbm = "shared_hbm"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and slow
+
+
+SBUF = MemoryRegion.sbuf
+PSUM = MemoryRegion.psum
+PRIVATE_HBM = MemoryRegion.private_hbm
+SHARED_HBM = MemoryRegion.shared_hbm
+ON_CHIP = (SBUF, PSUM)
+HBM = (SHARED_HBM, PRIVATE_HBM)
+
+
+class Label(NamedTuple):
+    """What a report says of an allocation. It outlives the memory."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: NkiType
+    buffer: MemoryRegion
+    site: Site | None  # None: an argument
+    row_bytes: int  # per partition; all of it, in HBM
+
+    @property
+    def variable(self) -> str:
+        """The name given, or else the variable that the allocating line assigns."""
+        found = self.site and not self.name and _ASSIGNED_NAME.match(self.site.source.text)
+        return found.group(1) if found else self.name
+
+    @property
+    def title(self) -> str:
+        kind = "a tile" if self.buffer in ON_CHIP else "a tensor"
+        return f"`{self.variable}`" if self.variable else kind
+
+    def __str__(self) -> str:
+        return f"{self.title} ({self.dtype}[{', '.join(map(str, self.shape))}])"
+
+
+class Watcher(Protocol):
+    """A check that sees the accesses to one storage: the elements ``view.array[selector]``."""
+
+    def __call__(self, core: "Core", view: "NkiTensor", selector: Any, /) -> None: ...
+
+
+class Storage:
+    """One allocation. Only tensors that a check must watch pay for that check."""
+
+    __slots__ = (
+        "after_write",
+        "before_read",
+        "before_write",
+        "label",
+        "last_write",
+        "memory",
+        "nbytes",
+        "pitch",
+        "row_bytes",
+        "slot",
+        "start",
+        "started",
+        "undefined",
+        "written_dynamically",
+    )
+
+    def __init__(self, label: Label, memory: Array, undefined: "Marks | int") -> None:
+        self.label = label
+        self.memory = memory  # contiguous; for a placed tile, the whole of SBUF or PSUM
+        self.nbytes = memory.nbytes
+        self.row_bytes = label.row_bytes
+        self.pitch = label.row_bytes  # bytes of `memory` from one partition to the next
+        self.start = 0  # the byte of `memory` at which it begins
+        self.undefined = undefined  # see checks.definedness; 0: all defined
+        self.started: Marks | int = 0  # see checks.accumulation
+        self.slot = -1  # a tile's place in its core's lists of uses
+        self.last_write: Site | None = None
+        self.written_dynamically = False
+        self.before_read: tuple[Watcher, ...] = ()
+        self.before_write: tuple[Watcher, ...] = ()
+        self.after_write: tuple[Watcher, ...] = ()

@@ -1,0 +1,1 @@
+"""What surrounds the instructions of a launch: arguments, cores, limits and results."""
