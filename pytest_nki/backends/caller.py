@@ -32,6 +32,7 @@ class Caller:
         self.settings = runner.settings
         self.device = device
         self.options = LaunchOptions(timeout=self.settings.timeout, allow=self.settings.allow)
+        self.last_lnc: int | None = None
         self._folder_for = folder_for
         self._on_hardware: deque[tuple[Launch, LaunchResult]] = deque(
             maxlen=_REMEMBERED_HARDWARE_LAUNCHES
@@ -77,6 +78,7 @@ class Caller:
             launch = Launch(
                 resolved, args, kwargs, settings=self.settings, mode=mode, **fields | changes
             )
+            self.last_lnc = launch.options.lnc
             result = self.perform(launch)
             if result.emulate is not None:
                 self._on_hardware.append((launch, result))

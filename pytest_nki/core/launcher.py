@@ -33,6 +33,10 @@ class Launcher(Protocol):
     @property
     def device(self) -> Device: ...
 
+    @property
+    def last_lnc(self) -> int | None:
+        """The LNC of the latest launch, if there has been one."""
+
     def call(
         self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], *, on_cpu: bool = False
     ) -> Any:

@@ -35,6 +35,14 @@ def device_asked_by(item: pytest.Item) -> object:
     return callspec.params.get(_PARAMETER) if callspec else None
 
 
+def row_name(item: pytest.Item, device_name: str) -> str:
+    """The node id, less what differs between devices and between ways to distribute a run."""
+    nodeid = item.nodeid
+    if not nodeid.endswith(item.name) and f"{item.name}@" in nodeid:
+        nodeid = nodeid[: nodeid.rindex(f"{item.name}@")] + item.name  # xdist's group
+    return nodeid if device_asked_by(item) is None else name_without_device(nodeid, device_name)
+
+
 def name_without_device(nodeid: str, device_name: str) -> str:
     if nodeid.endswith(f"-{device_name}]"):
         return nodeid.removesuffix(f"-{device_name}]") + "]"

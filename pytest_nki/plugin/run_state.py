@@ -126,6 +126,10 @@ class RunState:
     def device(self) -> Device:
         return self._caller().device
 
+    @property
+    def last_lnc(self) -> int | None:
+        return self._caller().last_lnc
+
     def call(
         self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], *, on_cpu: bool = False
     ) -> Any:

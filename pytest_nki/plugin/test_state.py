@@ -15,7 +15,7 @@ from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.records import TestRecord
 from pytest_nki.core.text import printable
 from pytest_nki.plugin import expectations, keys, options_marker
-from pytest_nki.plugin.device_matrix import device_asked_by, name_without_device
+from pytest_nki.plugin.device_matrix import device_asked_by, row_name
 from pytest_nki.plugin.run_state import run_of
 from pytest_nki.plugin.swallowed import RaisedError
 from pytest_nki.plugin.usage import MARKERS
@@ -45,7 +45,7 @@ class TestState(WatchedCaller):
             device = run.runner.device()
             self._problem = f"nki_device: {error.diagnostics[0].message}"
         super().__init__(run, device, item.nodeid, item.name)
-        name = item.nodeid if asked is None else name_without_device(item.nodeid, device.name)
+        name = row_name(item, device.name)
         self.record = TestRecord(
             item.nodeid, name, device.name, device.backend, launches=self.launches
         )
