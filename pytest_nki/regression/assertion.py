@@ -4,7 +4,7 @@ import warnings
 
 from pytest_nki.core.errors import NkiWarning
 from pytest_nki.core.launcher import current_launcher
-from pytest_nki.regression.comparison import compare
+from pytest_nki.regression.comparison import Comparison, compare
 
 
 def assert_close(
@@ -15,17 +15,38 @@ def assert_close(
     atol: float | None = None,
     equal_nan: bool = False,
 ) -> None:
-    """Fail unless ``|actual - expected| <= atol + rtol * |expected|`` for every element."""
+    """Fail unless ``|actual - expected| <= atol + rtol * |expected|`` for every element.
+
+    Both sides are arrays, CPU tensors or numbers, or tuples and dicts of them. ``rtol`` defaults
+    by the dtype of ``actual``, and ``atol`` to ``rtol`` times the root mean square of
+    ``expected``, but at most ``rtol``. Integers are compared exactly, and nothing is broadcast.
+    """
+    __tracebackhide__ = True
+    enforce(compare(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, lnc=last_lnc()))
+
+
+def last_lnc() -> int | None:
+    return getattr(current_launcher(), "last_lnc", None)
+
+
+def enforce(comparison: Comparison, footer: str = "") -> None:
+    """Raise if the comparison failed, and tell the running test what it found."""
     __tracebackhide__ = True
     launcher = current_launcher()
-    comparison = compare(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan)
-    if not comparison.passed:
-        if launcher:
-            for mismatch in comparison.mismatches:
-                launcher.note_mismatch(mismatch)
-        raise AssertionError(comparison.report)
-    for warning in comparison.warnings:
-        if launcher:
-            launcher.warn(warning)
-        else:
-            warnings.warn(NkiWarning(warning), stacklevel=2)
+    if comparison.passed:
+        for warning in comparison.warnings:
+            if launcher:
+                launcher.warn(warning)
+            else:
+                warnings.warn(NkiWarning(warning), stacklevel=3)
+        return
+    if launcher:
+        from pytest_nki.regression.second_opinion import second_opinion
+
+        for mismatch in comparison.mismatches:
+            if emulate := launcher.emulated_twin(mismatch.actual):
+                mismatch.record.report += (
+                    f"\n   second opinion: {second_opinion(mismatch, emulate)}"
+                )
+            launcher.note_mismatch(mismatch)
+    raise AssertionError(comparison.report + footer)

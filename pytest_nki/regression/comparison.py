@@ -1,5 +1,6 @@
 """Compares outputs with what was expected. A difference is a result here, not an exception."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -50,22 +51,32 @@ def compare(
 ) -> Comparison:
     """Raises only for what is no output or tolerance. ``lnc``, if known, sharpens the patterns."""
     __tracebackhide__ = True
-    rtol, atol = checked_tolerance("rtol", rtol), checked_tolerance("atol", atol)
-    result = Comparison()
     if actual is None:
         message = "got None; if the kernel writes to an argument, compare that argument"
-        result.misfits.append(Misfit(label, message))
-        return result
+        return Comparison([Misfit(label, message)])
+    return compare_pairs(pair_up(actual, expected, label), rtol, atol, equal_nan, lnc)
+
+
+def compare_pairs(
+    pairs: Iterable[ArrayPair | Misfit],
+    rtol: float | None,
+    atol: float | None,
+    equal_nan: bool,
+    lnc: int | None,
+) -> Comparison:
+    __tracebackhide__ = True
+    rtol, atol = checked_tolerance("rtol", rtol), checked_tolerance("atol", atol)
+    result = Comparison()
     elements = 0
     with np.errstate(all="ignore"):
-        for pair in pair_up(actual, expected, label):
+        for pair in pairs:
             if isinstance(pair, Misfit):
                 result.misfits.append(pair)
             else:
                 elements += pair.actual.size
                 _compare_pair(pair, rtol, atol, equal_nan, lnc, result)
     if result.passed and not elements:
-        result.warnings.append(_weak_check(f"{label} is empty, so nothing was compared"))
+        result.warnings.append(_weak_check("the output is empty, so nothing was compared"))
     return result
 
 

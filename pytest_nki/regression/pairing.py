@@ -1,7 +1,7 @@
 """Walks two outputs side by side, down to the arrays that must be compared."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 
 import numpy as np
 
@@ -16,7 +16,6 @@ class ArrayPair:
     label: str  # "output", "output[1]", "output['sum']"
     actual: Array
     expected: Array
-    original: object  # `actual` as the caller gave it
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,10 @@ class Misfit:
 def pair_up(actual: object, expected: object, label: str) -> Iterator[ArrayPair | Misfit]:
     __tracebackhide__ = True
     if type(actual) is np.ndarray and type(expected) is np.ndarray:
-        yield ArrayPair(label, as_array(actual, label), as_array(expected, label), actual)
+        yield ArrayPair(label, as_array(actual, label), as_array(expected, label))
+    elif is_dataclass(actual) and type(actual) is type(expected):
+        for name in actual.__dataclass_fields__:
+            yield from pair_up(getattr(actual, name), getattr(expected, name), f"{label}.{name}")
     elif isinstance(actual, Mapping) and isinstance(expected, Mapping):
         for key in expected:
             if key in actual:
@@ -55,7 +57,14 @@ def pair_up(actual: object, expected: object, label: str) -> Iterator[ArrayPair 
     ):
         yield Misfit(label, f"got {_describe(actual)}, but expected {_describe(expected)}")
     else:
-        yield ArrayPair(label, as_array(actual, label), as_array(expected, label), actual)
+        yield ArrayPair(label, as_array(actual, label), as_array(expected, label))
+
+
+def named_arrays(value: object, label: str) -> dict[str, Array]:
+    """The arrays in an output, under the labels that a comparison gives them."""
+    __tracebackhide__ = True
+    pairs = pair_up(value, value, label)
+    return {pair.label: pair.actual for pair in pairs if isinstance(pair, ArrayPair)}
 
 
 def is_group(value: object) -> bool:

@@ -1,0 +1,106 @@
+"""The ``nki_golden`` fixture. Importing this module loads no NumPy."""
+
+from pathlib import Path
+
+import pytest
+
+from pytest_nki.core.errors import setup_error
+from pytest_nki.core.settings import Settings
+from pytest_nki.plugin.golden_ledger import GoldenLedger, GoldenUse, note_use
+from pytest_nki.regression.stored_names import shared_golden_path
+
+_LEDGER = "nki-golden-ledger"
+
+
+def register(config: pytest.Config, settings: Settings) -> None:
+    if not config.pluginmanager.has_plugin(_LEDGER):
+        config.pluginmanager.register(GoldenLedger(config), _LEDGER)
+
+
+def golden_fixture(request: pytest.FixtureRequest) -> "Goldens":
+    return Goldens(request.node)
+
+
+def stored_name(item: pytest.Item) -> str:
+    """The test's name within its file, the same on every device and from every root folder."""
+    from pytest_nki.plugin.device_matrix import device_asked_by, name_without_device
+    from pytest_nki.plugin.test_state import state_of
+
+    # Not the node id, which xdist extends with the name of a group.
+    chain = item.listchain()
+    last_file = max(at for at, node in enumerate(chain) if isinstance(node, pytest.File))
+    name = "::".join(node.name for node in chain[last_file + 1 :])
+    if device_asked_by(item) is None:
+        return name
+    return name_without_device(name, state_of(item).device.name)
+
+
+class Goldens:
+    """The goldens of one test."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self._unnamed = 0
+        self._seen: set[Path] = set()
+
+    def __call__(
+        self,
+        value: object,
+        name: str | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> None:
+        """Compare ``value`` with the stored output; with ``--nki-update``, store it."""
+        __tracebackhide__ = True
+        from pytest_nki.plugin.test_state import state_of
+        from pytest_nki.regression.golden_files import Golden, Origin
+        from pytest_nki.regression.goldens import GoldenCheck
+        from pytest_nki.regression.pairing import named_arrays
+        from pytest_nki.regression.tolerance import checked_tolerance
+
+        if name is not None and not (isinstance(name, str) and name):
+            raise setup_error(
+                "bad-argument",
+                f"a golden's name must be text, but it is {name!r:.60}",
+                "nki_golden takes one output; assert_close compares two",
+            )
+        rtol, atol = checked_tolerance("rtol", rtol), checked_tolerance("atol", atol)
+        arrays = named_arrays(value, "output")
+        if not arrays:
+            raise setup_error(
+                "bad-argument",
+                f"there is no array in {value!r:.60} to keep as a golden",
+                "if the kernel writes to an argument, pass that argument",
+            )
+        self._unnamed += name is None
+        state, test = state_of(self._item), stored_name(self._item)
+        shared = shared_golden_path(self._item.path, test, name or self._unnamed)
+        # nki.simulate runs on the CPU even in a test on hardware.
+        last = next((each for each in reversed(state.record.launches) if each.executed), None)
+        origin = Origin(
+            test,
+            state.device.name,
+            last.backend if last else state.device.backend,
+            last.versions if last else {},
+        )
+        check = GoldenCheck(shared, Golden(arrays, origin), rtol, atol)
+        use = GoldenUse(str(shared), origin.device, reads_shared=check.current == shared)
+        note_use(self._item, use)
+        repeated = shared in self._seen
+        self._seen.add(shared)
+        if not state.settings.update:
+            check.verify()
+        elif repeated:
+            check.verify("this test has already used that name; give each output its own")
+        else:
+            had_own = check.current == check.own
+            use.among_devices = len(state.settings.devices) > 1 or _picks_its_device(self._item)
+            if written := check.update(among_devices=use.among_devices):
+                use.reads_shared = written == shared
+                use.written = "rewritten" if had_own else "new"
+            # Reading it back also warns of a tolerance under which anything would pass.
+            check.verify()
+
+
+def _picks_its_device(item: pytest.Item) -> bool:
+    return "nki_device" in getattr(getattr(item, "callspec", None), "params", ())
