@@ -1,0 +1,1 @@
+"""The folders in which runs, tests and launches leave their evidence."""

@@ -1,0 +1,78 @@
+"""The files of a kept test folder, and the records in its ``test.json``."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.settings import LaunchOptions
+
+FORMAT = "pytest-nki artifacts"
+VERSION = 1
+
+TEST_FILE = "test.json"
+REPORT_FILE = "report.txt"
+SOURCE_FOLDER = "source"
+# Under their own names, pytest would collect kept test modules and load kept conftest files.
+SOURCE_SUFFIX = ".src"
+
+CALL_FILE = "call.json"
+INPUTS_FILE = "inputs.npz"
+OUTPUTS_FILE = "outputs.npz"
+OPERANDS_FILE = "operands.npz"
+INSTRUCTIONS_FILE = "instructions.txt"
+LOADED_NEFF_FILE = "loaded.neff"
+
+
+def launch_folder_name(number: int) -> str:
+    return f"launch-{number}"
+
+
+def mismatch_file_name(number: int) -> str:
+    return f"mismatch-{number}.npz"
+
+
+@dataclass
+class KeptLaunch:
+    number: int
+    kernel: str
+    device: str
+    backend: str
+    mode: str
+    options: LaunchOptions
+    finished: bool = False  # False: the launch was interrupted
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    not_replayable: str = ""  # why there is no call.json
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in a launch's outputs a compared array came from: a view, counted in elements."""
+
+    launch: int
+    output: str
+    offset: int
+    strides: tuple[int, ...]
+
+
+@dataclass
+class KeptMismatch:
+    number: int
+    label: str
+    rtol: float
+    atol: float
+    equal_nan: bool
+    origin: Origin | None  # None: the test computed what it compared
+
+
+@dataclass
+class KeptTest:
+    test_id: str
+    failed: bool
+    root: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    launches: list[KeptLaunch]
+    mismatches: list[KeptMismatch]
+    dropped_launches: int = 0
+    dropped_mismatches: int = 0

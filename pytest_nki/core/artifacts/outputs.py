@@ -1,0 +1,72 @@
+"""A launch's outputs by name, and the way from a compared array back to one of them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pytest_nki.core.artifacts.kept_format import Origin
+from pytest_nki.core.dtypes import Array, is_packed
+from pytest_nki.core.nesting import named_leaves
+
+_COMPARED_AT_ONCE = 1024**2
+
+
+def returned_arrays(outputs: object) -> dict[str, Array]:
+    leaves = named_leaves(outputs, "output")
+    return {name: leaf for name, leaf in leaves if isinstance(leaf, np.ndarray)}
+
+
+def written_arguments(before: Mapping[str, Array], after: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        f"{name} (written)": array
+        for name, array in after.items()
+        if not same_bits(array, before[name])
+    }
+
+
+def same_bits(one: Array, other: Array) -> bool:
+    if one.shape != other.shape or one.dtype != other.dtype:
+        return False
+    if one.size <= _COMPARED_AT_ONCE:
+        return one.tobytes() == other.tobytes()
+    one, other = one.reshape(-1), other.reshape(-1)
+    parts = (slice(at, at + _COMPARED_AT_ONCE) for at in range(0, one.size, _COMPARED_AT_ONCE))
+    return all(same_bits(one[part], other[part]) for part in parts)
+
+
+def origin_of_view(actual: Array, launch: int, name: str, output: Array) -> Origin | None:
+    """Recognise the output itself, or a slice, transpose or reshape of it."""
+    size = output.itemsize
+    if actual.dtype != output.dtype or not output.flags.c_contiguous:
+        return None
+    if not np.may_share_memory(actual, output):
+        return None
+    steps = (actual.ctypes.data - output.ctypes.data, *actual.strides)
+    if any(step % size for step in steps):
+        return None
+    return Origin(launch, name, steps[0] // size, tuple(step // size for step in steps[1:]))
+
+
+def origin_of_copy(actual: Array, launch: int, name: str, output: Array) -> Origin | None:
+    """Propose that the array is the whole output, copied, reshaped or cast."""
+    if actual.size != output.size:
+        return None
+    strides = np.cumprod((1, *actual.shape[:0:-1]))[::-1][: actual.ndim]
+    return Origin(launch, name, 0, tuple(strides.tolist()))
+
+
+def follow(origin: Origin, output: Array, like: Array) -> Array | None:
+    """The part of ``output`` that ``origin`` names, in the shape and dtype of ``like``."""
+    flat, size = np.ascontiguousarray(output).reshape(-1), output.itemsize
+    strides = [step * size for step in origin.strides]
+    try:
+        # Unlike as_strided, the constructor refuses a view that leaves the buffer.
+        view: Array = np.ndarray(
+            like.shape, output.dtype, flat.view(np.uint8).data, origin.offset * size, strides
+        )
+        if is_packed(view.dtype) and not is_packed(like.dtype):
+            view = view.view(f"u{size}")
+        with np.errstate(all="ignore"):
+            return view.astype(like.dtype)
+    except (TypeError, ValueError):
+        return None

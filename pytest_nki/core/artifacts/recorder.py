@@ -1,0 +1,135 @@
+"""Gathers one test's evidence in bounded memory, then keeps or discards it."""
+
+import contextlib
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_nki.core.artifacts import kept_format
+from pytest_nki.core.artifacts.inventory import files_below, write_inventory
+from pytest_nki.core.artifacts.kept_format import KeptMismatch, Origin
+from pytest_nki.core.artifacts.launch_slot import LaunchSlot
+from pytest_nki.core.artifacts.outputs import follow, origin_of_copy, origin_of_view, same_bits
+from pytest_nki.core.artifacts.run_folder import RunFolder
+from pytest_nki.core.dtypes import Array
+from pytest_nki.core.launcher import Mismatch
+from pytest_nki.core.text import plural
+
+MAX_LAUNCHES = 32
+MAX_MISMATCHES = 8
+MAX_BYTES = 64 * 1024**2
+
+_NAMED_CONTENTS = 4
+
+
+class Recorder:
+    def __init__(self, run: RunFolder, test_id: str, name: str) -> None:
+        self._run = run
+        self._test_id = test_id
+        self._name = name
+        self._folder: Path | None = None
+        self._launch_folders: dict[int, Path] = {}
+        self._slots: list[LaunchSlot] = []
+        self._mismatches: list[tuple[KeptMismatch, Mismatch]] = []
+        self._launch_count = 0
+        self._mismatch_count = 0
+        self._backend_files: list[Path] = []
+
+    @property
+    def folder(self) -> Path:
+        """The test's folder. Reading this reserves it, so that the name stays true."""
+        __tracebackhide__ = True
+        if self._folder is None:
+            self._folder = self._run.new_test_folder(self._name, self._test_id)
+        return self._folder
+
+    def next_launch(self) -> LaunchSlot:
+        self._make_room()
+        self._launch_count += 1
+        self._slots.append(LaunchSlot(self._launch_count, self._launch_folder))
+        return self._slots[-1]
+
+    def note_mismatch(self, mismatch: Mismatch) -> None:
+        self._mismatch_count += 1
+        kept = KeptMismatch(
+            self._mismatch_count,
+            mismatch.record.label,
+            mismatch.rtol,
+            mismatch.atol,
+            mismatch.equal_nan,
+            self._origin_of(mismatch.actual),
+        )
+        copied = replace(mismatch, actual=mismatch.actual.copy(), expected=mismatch.expected.copy())
+        # The latest stay: a test that shrinks its failure ends on the smallest one.
+        self._mismatches = [*self._mismatches[1 - MAX_MISMATCHES :], (kept, copied)]
+        for slot in self._slots:
+            slot.is_evidence |= kept.origin is not None and kept.origin.launch == slot.number
+
+    def keep(self, report_text: str, *, failed: bool = True) -> Path:
+        """Write the test's folder. Raises ``artifacts-unwritable``."""
+        __tracebackhide__ = True
+        from pytest_nki.core.artifacts.writing import describe_test, write_kept_test
+
+        folder = self.folder
+        test = describe_test(self._test_id, failed, self._slots, self._mismatches)
+        test.dropped_launches = self._launch_count - len(self._slots)
+        test.dropped_mismatches = self._mismatch_count - len(self._mismatches)
+        with self._run.writing():
+            ours = list(self._launch_folders.values())
+            self._backend_files = [file for path in ours for file in files_below(path)]
+            try:
+                for path in write_kept_test(
+                    folder, test, report_text, self._slots, self._mismatches
+                ):
+                    ours.append(path)
+            finally:
+                self._forget()
+                write_inventory(folder, ours)
+        return folder
+
+    def contents(self) -> str:
+        """The files that back ends left in the kept folder, in a few words."""
+        names = list(dict.fromkeys(file.name for file in self._backend_files))
+        names.sort(key=lambda name: not name.endswith((".neff", ".log")))
+        more = len(names) - _NAMED_CONTENTS
+        return ", ".join(names[:_NAMED_CONTENTS] + [plural(more, "other file")] * (more > 0))
+
+    def discard(self) -> None:
+        for folder in self._launch_folders.values():
+            shutil.rmtree(folder, ignore_errors=True)
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                self._folder.rmdir()
+            self._folder = None
+        self._forget()
+
+    def _forget(self) -> None:
+        self._slots, self._mismatches, self._launch_folders = [], [], {}
+
+    def _launch_folder(self, number: int) -> Path:
+        __tracebackhide__ = True
+        if number not in self._launch_folders:
+            folder = self.folder / kept_format.launch_folder_name(number)
+            with self._run.writing():
+                folder.mkdir(parents=True, exist_ok=True)
+            self._launch_folders[number] = folder
+        return self._launch_folders[number]
+
+    def _make_room(self) -> None:
+        """Drop the oldest launches, clean ones first. The last one may yet be compared."""
+        slots = self._slots
+        while len(slots) > 1 and (
+            len(slots) >= MAX_LAUNCHES or sum(slot.size for slot in slots[:-1]) > MAX_BYTES
+        ):
+            earlier = slots[:-1]
+            slots.remove(next((slot for slot in earlier if not slot.is_evidence), earlier[0]))
+
+    def _origin_of(self, actual: Array) -> Origin | None:
+        for propose in (origin_of_view, origin_of_copy):
+            for slot in reversed(self._slots):
+                for name, output in slot.live_outputs.items():
+                    origin = propose(actual, slot.number, name, output)
+                    found = follow(origin, slot.outputs[name], actual) if origin else None
+                    if found is not None and same_bits(found, actual):
+                        return origin
+        return None
