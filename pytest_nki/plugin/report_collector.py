@@ -120,7 +120,7 @@ def _reason_of(report: pytest.TestReport | pytest.CollectReport) -> str:
     if crash is not None:
         reason = str(crash.message).partition("\n")[0]
     else:
-        lines = report.longreprtext.strip().splitlines() or [""]
+        lines = str(report.longrepr).strip().splitlines() or [""]
         raised = [line[1:].strip() for line in lines if line.startswith("E  ")]
         reason = raised[-1] if raised else lines[0]
     return reason[:_LONGEST_REASON]

@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -78,13 +78,12 @@ class _Reports:
         for report in (*stats.get("failed", ()), *stats.get("error", ())):
             self._collector.add(report)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self) -> Generator[None, object, object]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
         # If this process is killed, an earlier run's report must not stand for this one.
         self._write_files(self._collector.run_record(None))
         if self._write_errors:
             raise pytest.UsageError(*self._write_errors)
-        return (yield)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collector.add(report)
