@@ -28,6 +28,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: python -m pip install -e ".[dev]"
       # The suite runs kernels that fail on purpose; they must not annotate the pull request.
       - run: env -u GITHUB_ACTIONS make test
