@@ -26,7 +26,8 @@ def assert_close(
 
 
 def last_lnc() -> int | None:
-    return getattr(current_launcher(), "last_lnc", None)
+    launcher = current_launcher()
+    return launcher.last_lnc if launcher else None
 
 
 def enforce(comparison: Comparison, footer: str = "") -> None:

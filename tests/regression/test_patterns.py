@@ -32,7 +32,7 @@ BUGS = {
     "zeros": (SQUARE, np.zeros_like, "all-zeros", "all zeros"),
     "unwritten": (SQUARE, lambda x: x * np.nan, "never-written", "never written"),
     "hole": (SQUARE, lambda x: spoiled(x, S[7:9], np.nan), "never-written", "never written"),
-    "zero-rows": (SQUARE, lambda x: spoiled(x, S[7:9], 0), "zeros", "is zero"),
+    "zero-rows": (SQUARE, lambda x: spoiled(x, S[7:9], 0), "never-written", "is zero"),
     "first": (SQUARE, lambda x: spoiled(x, S[128:]), "first-tile-only", "rows 0:128"),
     "first-nan": (SQUARE, lambda x: spoiled(x, S[128:], np.nan), "first-tile-only", "never wri"),
     "first-free": ((64, 2048), lambda x: spoiled(x, S[:, 512:]), "first-tile-only", "mns 0:512"),

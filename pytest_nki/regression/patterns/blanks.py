@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pytest_nki.core.dtypes import Array, DType, is_float
+from pytest_nki.core.dtypes import Array, is_float
 from pytest_nki.regression.difference import Difference
 from pytest_nki.regression.patterns.pattern import ENOUGH_ELEMENTS, Pattern
 from pytest_nki.regression.tolerance import blocks
@@ -24,19 +24,12 @@ def find_blank(difference: Difference) -> Pattern | None:
     if is_float(actual.dtype) and _every_wrong_element(difference, np.isnan):
         return Pattern(
             "never-written",
-            f"{subject} is NaN, as is memory that was never written",
+            f"{subject} is NaN, as if it was never written",
             f"{_CHECK_THE_STORE}; if it does, nki_options(fail_on_nan=True) finds where NaN arises",
         )
-    poison = _integer_poison(actual.dtype)
-    if poison is not None and _every_wrong_element(difference, lambda values: values == poison):
-        finding = f"{subject} is {poison}, the emulator's mark for memory that was never written"
-        return Pattern("never-written", finding, _CHECK_THE_STORE)
     if actual.dtype != bool and _every_wrong_element(difference, lambda values: values == 0):
-        return Pattern("zeros", "every wrong element is zero", _CHECK_THE_STORE)
-    return None
-
-
-def _integer_poison(dtype: DType) -> int | None:
+        finding = "every wrong element is zero, as if it was never written"
+        return Pattern("never-written", finding, _CHECK_THE_STORE)
     return None
 
 

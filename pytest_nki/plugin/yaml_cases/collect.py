@@ -1,0 +1,37 @@
+"""Makes a pytest item of each case in a ``test_*.nki.yaml`` file, for each device."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nki.core.errors import NkiError
+from pytest_nki.plugin import keys
+from pytest_nki.plugin.run_state import run_of
+
+
+def collect_file(parent: pytest.Collector, path: Path) -> pytest.Collector | None:
+    if not path.name.startswith("test_") and not parent.session.isinitpath(path):
+        return None
+    return CaseFile.from_parent(parent, path=path)
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from pytest_nki.plugin.yaml_cases.cases import read_cases
+        from pytest_nki.plugin.yaml_cases.item import CaseItem
+
+        run = run_of(self.config)
+        devices = run.device_names
+        for case in read_cases(self.path, self.config.rootpath, run.runner):
+            for device in devices:
+                name = case.name(device if len(devices) > 1 else "")
+                item = CaseItem.from_parent(self, name=name, case=case)
+                item.stash[keys.DEVICE_NAME] = device
+                yield item
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, NkiError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo)

@@ -1,0 +1,141 @@
+"""Decides whether a measurement is worse than its baseline, and says where the cost lies."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pytest_nki.core.launch import Counts, Timing
+from pytest_nki.core.records import BaselineChange
+from pytest_nki.regression.baseline_files import Measurement
+
+DEFAULT_THRESHOLD = 0.10
+
+_DEVIATIONS = 2  # a change within this many standard deviations may be noise
+_LINES_SHOWN = 3
+# Each metric's unit, and the cost by line that adds up to it.
+_TOTALS = {
+    "DMA bytes": ("dma_bytes", "bytes"),
+    "DMA transfers": ("dma_transfers", "transfers"),
+    "matmul operations": ("matmul_operations", "operations"),
+    "peak SBUF per partition": ("peak_sbuf_bytes", "bytes"),
+    "peak PSUM per partition": ("peak_psum_bytes", "bytes"),
+}
+
+
+@dataclass
+class Judgement:
+    changes: list[BaselineChange] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)  # for the failure
+    notices: list[str] = field(default_factory=list)  # for the summary of a run that passes
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.regressed for change in self.changes)
+
+
+def judge(
+    measured: Measurement, baseline: Measurement | None, threshold: float, count_threshold: float
+) -> Judgement:
+    """Counts meet only counts, and times only times."""
+    judgement = Judgement()
+    if measured.timing:
+        before = baseline.timing if baseline else None
+        _judge_timing(measured.kernel, measured.timing, before, threshold, judgement)
+    if measured.counts:
+        counted = baseline.counts if baseline else None
+        _judge_counts(measured.kernel, measured.counts, counted, count_threshold, judgement)
+    if baseline and judgement.regressed:
+        judgement.evidence += _circumstances(measured.as_stored(), baseline)
+    return judgement
+
+
+def _judge_timing(
+    name: str, now: Timing, before: Timing | None, threshold: float, judgement: Judgement
+) -> None:
+    if before is None:
+        judgement.changes.append(BaselineChange(name, "latency", "ms", None, now.mean_ms, False))
+        return
+    margin = threshold * before.mean_ms
+    noise = _DEVIATIONS * math.hypot(before.std_dev_ms, now.std_dev_ms)
+    rise = now.mean_ms - before.mean_ms
+    # One slow outlier widens the spread, but cannot excuse a run whose best time is too slow.
+    always_slower = now.min_ms - before.mean_ms > max(margin, _DEVIATIONS * before.std_dev_ms)
+    regressed = rise > max(margin, noise) or always_slower
+    judgement.changes.append(
+        BaselineChange(name, "latency", "ms", before.mean_ms, now.mean_ms, regressed)
+    )
+    change = f"{_time(before)} -> {_time(now)} ({_percent(before.mean_ms, now.mean_ms)})"
+    if regressed:
+        judgement.evidence.append(
+            f"device time: {change}, beyond the threshold of {100 * threshold:g}% and the spread"
+        )
+    elif rise > margin:
+        judgement.notices.append(f"{name} may be slower, but its times vary too much: {change}")
+    elif -rise > max(margin, noise):
+        judgement.notices.append(f"{name} is faster than its baseline: {change}")
+
+
+def _judge_counts(
+    name: str, now: Counts, before: Counts | None, threshold: float, judgement: Judgement
+) -> None:
+    risen, fallen = [], []
+    for metric, unit, by_line, old, new in _metrics(now, before):
+        if old is None:
+            if new:
+                judgement.changes.append(BaselineChange(name, metric, unit, None, new, False))
+        elif new != old:
+            regressed = new - old > threshold * old
+            judgement.changes.append(BaselineChange(name, metric, unit, old, new, regressed))
+            line = f"{metric}: {old:,} -> {new:,} ({_percent(old, new)})"
+            if regressed:
+                judgement.evidence.append(line)
+                risen.append(by_line)
+            elif new < old:
+                fallen.append(line)
+    if risen:
+        judgement.evidence += fallen
+        for cost in dict.fromkeys(risen):
+            judgement.evidence += _costliest_lines(now, cost)
+    elif fallen:
+        judgement.notices.append(f"{name} costs less than its baseline: {'; '.join(fallen)}")
+
+
+def _metrics(now: Counts, before: Counts | None) -> Iterator[tuple[str, str, str, int | None, int]]:
+    for metric, (name, unit) in _TOTALS.items():
+        yield metric, unit, name, getattr(before, name, None), getattr(now, name)
+    for engine in sorted(now.instructions.keys() | (before.instructions if before else {})):
+        old = before.instructions.get(engine, 0) if before else None
+        new = now.instructions.get(engine, 0)
+        yield f"{engine} instructions", "instructions", "instructions", old, new
+
+
+def _costliest_lines(counts: Counts, cost: str) -> list[str]:
+    costly = [line for line in counts.by_line if getattr(line, cost, 0)]
+    costly.sort(key=lambda line: -getattr(line, cost))
+    if not costly:
+        return []
+    return [f"lines with the most {cost.replace('_', ' ').replace('dma', 'DMA')}:"] + [
+        f"  {getattr(line, cost):>12,}  {line.location}  {line.location.text.strip()[:80]}"
+        for line in costly[:_LINES_SHOWN]
+    ]
+
+
+def _circumstances(measured: Measurement, baseline: Measurement) -> Iterator[str]:
+    """What else has changed since the baseline, and may be the cause."""
+    now = {"kernel": measured.kernel, "LNC": measured.lnc, **measured.versions}
+    then = {"kernel": baseline.kernel, "LNC": baseline.lnc, **baseline.versions}
+    for name, value in then.items():
+        if now.get(name, value) != value:
+            yield f"note: the baseline was made with {name} {value}, this run with {now[name]}"
+
+
+def _time(timing: Timing) -> str:
+    return f"{timing.mean_ms:.4g} +/- {timing.std_dev_ms:.2g} ms"
+
+
+def _percent(old: float, new: float) -> str:
+    return f"{100 * (new - old) / old:+,.3g}%" if 0 < new < 10 * old else _times(old, new)
+
+
+def _times(old: float, new: float) -> str:
+    return "new" if not old else "gone" if not new else f"{new / old:,.0f} times as much"
