@@ -21,6 +21,7 @@ OUTPUTS_FILE = "outputs.npz"
 OPERANDS_FILE = "operands.npz"
 INSTRUCTIONS_FILE = "instructions.txt"
 LOADED_NEFF_FILE = "loaded.neff"
+LAUNCH_FILES = (CALL_FILE, INPUTS_FILE, OUTPUTS_FILE, OPERANDS_FILE, INSTRUCTIONS_FILE)
 
 
 def launch_folder_name(number: int) -> str:
@@ -69,10 +70,14 @@ class KeptMismatch:
 class KeptTest:
     test_id: str
     failed: bool
-    root: str
-    settings: dict[str, Any]
     versions: dict[str, str]
     launches: list[KeptLaunch]
     mismatches: list[KeptMismatch]
+    settings: dict[str, Any] = field(default_factory=dict)
     dropped_launches: int = 0
     dropped_mismatches: int = 0
+
+    @property
+    def used_compiler(self) -> bool:
+        """Whether the run asked for the real compiler, whatever its back end."""
+        return bool(self.settings.get("compile") or self.settings.get("compile_only"))

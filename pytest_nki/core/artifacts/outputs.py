@@ -16,9 +16,13 @@ def returned_arrays(outputs: object) -> dict[str, Array]:
     return {name: leaf for name, leaf in leaves if isinstance(leaf, np.ndarray)}
 
 
+def written_name(argument: str) -> str:
+    return f"{argument} (written)"
+
+
 def written_arguments(before: Mapping[str, Array], after: Mapping[str, Array]) -> dict[str, Array]:
     return {
-        f"{name} (written)": array
+        written_name(name): array
         for name, array in after.items()
         if not same_bits(array, before[name])
     }

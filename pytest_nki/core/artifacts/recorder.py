@@ -4,9 +4,10 @@ import contextlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_nki.core.artifacts import kept_format
-from pytest_nki.core.artifacts.inventory import files_below, write_inventory
+from pytest_nki.core.artifacts.inventory import files_below
 from pytest_nki.core.artifacts.kept_format import KeptMismatch, Origin
 from pytest_nki.core.artifacts.launch_slot import LaunchSlot
 from pytest_nki.core.artifacts.outputs import follow, origin_of_copy, origin_of_view, same_bits
@@ -14,6 +15,9 @@ from pytest_nki.core.artifacts.run_folder import RunFolder
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.text import plural
+
+if TYPE_CHECKING:
+    from pytest_nki.core.artifacts.writing import TestWriter
 
 MAX_LAUNCHES = 32
 MAX_MISMATCHES = 8
@@ -33,7 +37,7 @@ class Recorder:
         self._mismatches: list[tuple[KeptMismatch, Mismatch]] = []
         self._launch_count = 0
         self._mismatch_count = 0
-        self._backend_files: list[Path] = []
+        self._writer: TestWriter | None = None
 
     @property
     def folder(self) -> Path:
@@ -66,45 +70,41 @@ class Recorder:
             slot.is_evidence |= kept.origin is not None and kept.origin.launch == slot.number
 
     def keep(self, report_text: str, *, failed: bool = True) -> Path:
-        """Write the test's folder. Raises ``artifacts-unwritable``."""
+        """Write the test's folder, or add to it. Raises ``artifacts-unwritable``."""
         __tracebackhide__ = True
-        from pytest_nki.core.artifacts.writing import describe_test, write_kept_test
+        from pytest_nki.core.artifacts.writing import TestWriter
 
-        folder = self.folder
-        test = describe_test(self._test_id, failed, self._slots, self._mismatches)
-        test.dropped_launches = self._launch_count - len(self._slots)
-        test.dropped_mismatches = self._mismatch_count - len(self._mismatches)
+        slots, mismatches = self._slots, self._mismatches
+        self._slots, self._mismatches = [], []
+        self._writer = writer = self._writer or TestWriter(self.folder, self._test_id)
         with self._run.writing():
-            ours = list(self._launch_folders.values())
-            self._backend_files = [file for path in ours for file in files_below(path)]
             try:
-                for path in write_kept_test(
-                    folder, test, report_text, self._slots, self._mismatches
-                ):
-                    ours.append(path)
+                writer.add(slots, mismatches)
+                writer.finish(report_text, failed, self._launch_count, self._mismatch_count)
             finally:
-                self._forget()
-                write_inventory(folder, ours)
-        return folder
+                writer.take_inventory(self._launch_folders.values())
+        return self.folder
 
     def contents(self) -> str:
-        """The files that back ends left in the kept folder, in a few words."""
-        names = list(dict.fromkeys(file.name for file in self._backend_files))
+        """The files that back ends left in the test's folder, in a few words."""
+        try:
+            files = [file for path in self._launch_folders.values() for file in files_below(path)]
+        except OSError:
+            return ""
+        names = list(dict.fromkeys(f.name for f in files if f.name not in kept_format.LAUNCH_FILES))
         names.sort(key=lambda name: not name.endswith((".neff", ".log")))
         more = len(names) - _NAMED_CONTENTS
         return ", ".join(names[:_NAMED_CONTENTS] + [plural(more, "other file")] * (more > 0))
 
     def discard(self) -> None:
-        for folder in self._launch_folders.values():
-            shutil.rmtree(folder, ignore_errors=True)
-        if self._folder is not None:
+        """Forget the test, and remove its folder unless it was kept."""
+        self._slots, self._mismatches = [], []
+        if self._folder is not None and self._writer is None:
+            while self._launch_folders:
+                shutil.rmtree(self._launch_folders.popitem()[1], ignore_errors=True)
             with contextlib.suppress(OSError):
                 self._folder.rmdir()
             self._folder = None
-        self._forget()
-
-    def _forget(self) -> None:
-        self._slots, self._mismatches, self._launch_folders = [], [], {}
 
     def _launch_folder(self, number: int) -> Path:
         __tracebackhide__ = True

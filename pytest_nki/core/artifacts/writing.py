@@ -5,14 +5,14 @@ import functools
 import json
 import platform
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path, PurePath
-from typing import Any
 
 import pytest_nki
 from pytest_nki.core.array_files import save_arrays
 from pytest_nki.core.artifacts import kept_format
+from pytest_nki.core.artifacts.inventory import write_inventory
 from pytest_nki.core.artifacts.kept_format import KeptMismatch, KeptTest
 from pytest_nki.core.artifacts.launch_slot import LaunchSlot
 from pytest_nki.core.dtypes import Array
@@ -22,83 +22,80 @@ from pytest_nki.core.plain_data import to_plain
 from pytest_nki.core.text import plural, printable
 from pytest_nki.core.transport.packed import is_numeric
 
-Mismatches = Sequence[tuple[KeptMismatch, Mismatch]]
 
+class TestWriter:
+    """A test can fail more than once, in subtests or in its teardown, and adds to its folder."""
 
-def describe_test(
-    test_id: str, failed: bool, slots: Sequence[LaunchSlot], mismatches: Mismatches
-) -> KeptTest:
-    settings: dict[str, Any] = next(
-        (to_plain(slot.settings) for slot in slots if slot.settings), {}
-    )
-    return KeptTest(
-        test_id,
-        failed,
-        root=settings.get("root", ""),
-        settings=settings,
-        versions=_versions(),
-        launches=[slot.record for slot in slots if slot.record],
-        mismatches=[kept for kept, _ in mismatches],
-    )
+    __test__ = False
 
+    def __init__(self, folder: Path, test_id: str) -> None:
+        self._folder = folder
+        self._test = KeptTest(test_id, False, _versions(), launches=[], mismatches=[])
+        self._reports: list[str] = []
+        self._sources: dict[str, str] = {}
+        self._written: list[Path] = []
 
-def write_kept_test(
-    folder: Path, test: KeptTest, report: str, slots: Sequence[LaunchSlot], mismatches: Mismatches
-) -> Iterator[Path]:
-    """Yield each path as it is written. ``test.json`` comes last: it marks the folder as whole."""
-    yield _write(folder / kept_format.REPORT_FILE, printable(report.rstrip() + _omissions(test)))
-    sources: dict[str, str] = {}
-    for slot in slots:
-        if slot.record:
-            launch_folder = folder / kept_format.launch_folder_name(slot.number)
-            yield launch_folder
-            _write_launch(launch_folder, slot)
-            if slot.manifest:
-                call = _with_source_names(slot.manifest, test.root, sources)
-                _write(launch_folder / kept_format.CALL_FILE, json.dumps(call))
-    for name, text in sources.items():
-        path = folder / kept_format.SOURCE_FOLDER / name
-        write_text(path, text)
-        yield path
-    for kept, mismatch in mismatches:
-        path = folder / kept_format.mismatch_file_name(kept.number)
-        _save(path, {"actual": mismatch.actual, "expected": mismatch.expected})
-        yield path
-    header = {"format": kept_format.FORMAT, "version": kept_format.VERSION}
-    yield _write(folder / kept_format.TEST_FILE, json.dumps(header | to_plain(test), indent=1))
+    def add(
+        self, slots: Iterable[LaunchSlot], mismatches: Iterable[tuple[KeptMismatch, Mismatch]]
+    ) -> None:
+        for slot in slots:
+            if slot.record:
+                self._test.settings = self._test.settings or to_plain(slot.settings)
+                self._add_launch(slot)
+                self._test.launches.append(slot.record)
+        for kept, mismatch in mismatches:
+            path = self._claim(kept_format.mismatch_file_name(kept.number))
+            _save(path, {"actual": mismatch.actual, "expected": mismatch.expected})
+            self._test.mismatches.append(kept)
 
+    def finish(self, report: str, failed: bool, launch_count: int, mismatch_count: int) -> None:
+        test = self._test
+        test.failed |= failed
+        test.dropped_launches = launch_count - len(test.launches)
+        test.dropped_mismatches = mismatch_count - len(test.mismatches)
+        self._reports.append(report.rstrip())
+        text = printable("\n\n".join([*self._reports, *_omissions(test)]))
+        write_text(self._claim(kept_format.REPORT_FILE), text + "\n")
+        # Last, since it marks the folder as whole.
+        record = {"format": kept_format.FORMAT, "version": kept_format.VERSION} | to_plain(test)
+        write_text(self._claim(kept_format.TEST_FILE), json.dumps(record, indent=1) + "\n")
 
-def _write(path: Path, text: str) -> Path:
-    write_text(path, text + "\n")
-    return path
+    def take_inventory(self, launch_folders: Iterable[Path]) -> None:
+        write_inventory(self._folder, [*self._written, *launch_folders])
+
+    def _claim(self, name: str) -> Path:
+        self._written.append(self._folder / name)
+        return self._written[-1]
+
+    def _add_launch(self, slot: LaunchSlot) -> None:
+        folder = self._claim(kept_format.launch_folder_name(slot.number))
+        _save(folder / kept_format.INPUTS_FILE, slot.inputs)
+        _save(folder / kept_format.OUTPUTS_FILE, slot.outputs)
+        if slot.operands:
+            _save(folder / kept_format.OPERANDS_FILE, slot.operands)
+        if instructions := slot.history():
+            text = printable("\n".join(instructions))
+            write_text(folder / kept_format.INSTRUCTIONS_FILE, text + "\n")
+        if slot.loaded_neff and slot.loaded_neff.is_file():
+            shutil.copyfile(slot.loaded_neff, folder / kept_format.LOADED_NEFF_FILE)
+        if slot.manifest:
+            files = [self._add_source(**file) for file in slot.manifest["files"]]
+            write_text(folder / kept_format.CALL_FILE, json.dumps(slot.manifest | {"files": files}))
+
+    def _add_source(self, path: str, text: str) -> dict[str, str]:
+        """A file's text moves out of the manifest, to where people can read it."""
+        stem = _source_name(path, self._test.settings["root"])
+        while self._sources.get(stem, text) != text:
+            stem += "+"
+        name = f"{kept_format.SOURCE_FOLDER}/{stem}{kept_format.SOURCE_SUFFIX}"
+        if stem not in self._sources:
+            self._sources[stem] = text
+            write_text(self._claim(name), text)
+        return {"path": path, "kept_as": name}
 
 
 def _save(path: Path, arrays: dict[str, Array]) -> None:
     save_arrays(path, {name: array for name, array in arrays.items() if is_numeric(array.dtype)})
-
-
-def _write_launch(folder: Path, slot: LaunchSlot) -> None:
-    _save(folder / kept_format.INPUTS_FILE, slot.inputs)
-    _save(folder / kept_format.OUTPUTS_FILE, slot.outputs)
-    if slot.operands:
-        _save(folder / kept_format.OPERANDS_FILE, slot.operands)
-    if instructions := slot.history():
-        _write(folder / kept_format.INSTRUCTIONS_FILE, printable("\n".join(instructions)))
-    if slot.loaded_neff and slot.loaded_neff.is_file():
-        shutil.copyfile(slot.loaded_neff, folder / kept_format.LOADED_NEFF_FILE)
-
-
-def _with_source_names(
-    manifest: dict[str, Any], root: str, sources: dict[str, str]
-) -> dict[str, Any]:
-    """Move each file's text out of the manifest and into ``sources``, where people can read it."""
-    files = []
-    for file in manifest["files"]:
-        name = _source_name(file["path"], root)
-        while sources.setdefault(name + kept_format.SOURCE_SUFFIX, file["text"]) != file["text"]:
-            name += "+"
-        files.append({"path": file["path"], "kept_as": name + kept_format.SOURCE_SUFFIX})
-    return manifest | {"files": files}
 
 
 def _source_name(path: str, root: str) -> str:
@@ -108,7 +105,7 @@ def _source_name(path: str, root: str) -> str:
     return f"{safe_name(str(original.parent)[-60:])}/{safe_name(original.name)}"
 
 
-def _omissions(test: KeptTest) -> str:
+def _omissions(test: KeptTest) -> list[str]:
     lines = [
         f"launch {launch.number} cannot be replayed: {launch.not_replayable}"
         for launch in test.launches
@@ -120,7 +117,7 @@ def _omissions(test: KeptTest) -> str:
     if test.dropped_mismatches:
         dropped = plural(test.dropped_mismatches, "earlier mismatch", "earlier mismatches")
         lines.append(f"not kept, to bound memory: {dropped}")
-    return "".join(f"\n\n{line}" for line in lines)
+    return lines
 
 
 @functools.cache

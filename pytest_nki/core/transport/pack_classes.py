@@ -3,6 +3,8 @@
 import abc
 import dataclasses
 import enum
+import inspect
+import re
 import sys
 import typing
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
@@ -26,7 +28,7 @@ _IMMUTABLE_TYPE = 1 << 8
 _BOOKKEEPING = frozenset(
     """__abstractmethods__ __annotate__ __annotate_func__ __annotations__ __annotations_cache__
     __callable_proto_members_only__ __classdictcell__ __dataclass_fields__ __dataclass_params__
-    __doc__ __firstlineno__ __module__ __non_callable_proto_members__ __orig_bases__
+    __doc__ __firstlineno__ __module__ __nki_fields__ __non_callable_proto_members__ __orig_bases__
     __parameters__ __protocol_attrs__ __slotnames__ __slots__ __static_attributes__
     __type_params__ _abc_impl _is_protocol _is_runtime_protocol""".split()  # noqa: SIM905
 )
@@ -62,6 +64,7 @@ def pack_class(graph: Graph, kind: type) -> Encoded:
         + [key for key in ("__dict__", "__weakref__") if key in own]
         if "__slots__" in own
         else None,
+        annotations=_annotation_roles(graph, kind),
         members={},
     )
     _place_in_module(graph, reference, kind)
@@ -75,6 +78,10 @@ def pack_class(graph: Graph, kind: type) -> Encoded:
         _describe_dataclass(graph, node, kind)
     implicit = {key: members.pop(key) for key in list(members) if _is_special(key)}
     graph.offer(implicit, node["members"], name, demanded=True)
+    if any(map(belongs_to_nki, kind.__mro__)):
+        # To NKI, every class attribute is a field, in the order of the class body.
+        data = {key: members.pop(key) for key in list(members) if _is_data(members[key])}
+        graph.offer(data, node["members"], name, demanded=True)
     graph.offer(members, node["members"], name, demanded=_has_active_base(kind))
     return reference
 
@@ -122,6 +129,10 @@ def _is_named_tuple(kind: type) -> bool:
     return tuple in kind.__bases__ and "_field_defaults" in vars(kind)
 
 
+def _is_data(member: object) -> bool:
+    return not hasattr(type(member), "__get__")
+
+
 def _is_special(name: str) -> bool:
     return name.startswith("_") and name.endswith("_")
 
@@ -148,7 +159,8 @@ def _is_authored(kind: type, name: str, value: object) -> bool:
         return False
     function = value.__func__ if isinstance(value, classmethod | staticmethod) else value
     if isinstance(function, FunctionType):
-        is_generated = function.__code__.co_filename == "<string>"
+        has_factory = dataclasses.is_dataclass(kind) or _is_named_tuple(kind)
+        is_generated = has_factory and function.__code__.co_filename == "<string>"
         is_users = travels_as_source(function.__globals__) and not is_generated
         # Once the members exist, their constructors are of no use.
         if is_enum and name in ("__init__", "__new__", "__new_member__", "_new_member_"):
@@ -157,6 +169,22 @@ def _is_authored(kind: type, name: str, value: object) -> bool:
     if is_enum and _is_special(name):
         return False
     return not (_is_named_tuple(kind) and name in ("_fields", "_field_defaults"))
+
+
+def _annotation_roles(graph: Graph, kind: type) -> dict[str, Encoded]:
+    """Annotations declare fields. Their types matter little, and may need modules of their own."""
+    try:
+        annotations = inspect.get_annotations(kind)
+    except NameError:
+        return {}
+    roles = {}
+    for name, annotation in annotations.items():
+        role = annotation if is_simple_annotation(annotation) else object
+        if marker := re.match(r"(?:\w+\.)?(ClassVar|InitVar)\b", str(annotation)):
+            role = typing.ClassVar if marker[1] == "ClassVar" else dataclasses.InitVar
+        if "KW_ONLY" not in str(annotation):
+            roles[name] = graph.encode(role, f"{kind.__qualname__}.{name}")
+    return roles
 
 
 def _place_in_module(graph: Graph, reference: Encoded, kind: type) -> None:
@@ -187,8 +215,8 @@ def _describe_dataclass(graph: Graph, node: Node, kind: Any) -> None:
     node["fields"] = {}
     inherited = [getattr(base, "__dataclass_fields__", {}) for base in kind.__mro__[1:]]
     for name, field in kind.__dataclass_fields__.items():
-        role = field._field_type.name
-        if role == "_FIELD_CLASSVAR" or any(each.get(name) is field for each in inherited):
+        is_class_variable = field._field_type.name == "_FIELD_CLASSVAR"
+        if is_class_variable or any(each.get(name) is field for each in inherited):
             continue
         options = {key: getattr(field, key) for key in _FIELD_OPTIONS}
         for key in ("default", "default_factory"):
@@ -196,12 +224,5 @@ def _describe_dataclass(graph: Graph, node: Node, kind: Any) -> None:
                 options[key] = getattr(field, key)
         if field.metadata:
             options["metadata"] = dict(field.metadata)
-        is_simple = is_simple_annotation(field.type) and not isinstance(field.type, str)
-        annotation = field.type if is_simple else object
         where = f"{kind.__qualname__}.{name}"
-        node["fields"][name] = {
-            "type": graph.encode(
-                dataclasses.InitVar if role == "_FIELD_INITVAR" else annotation, where
-            ),
-            "options": {key: graph.encode(each, where) for key, each in options.items()},
-        }
+        node["fields"][name] = {key: graph.encode(each, where) for key, each in options.items()}

@@ -41,7 +41,8 @@ def class_shell(node: Node, first_line: int | None, decode: Decode) -> type:
 
 def fill_class(shell: Any, node: Node, decode: Decode) -> None:
     members = {name: decode(value) for name, value in node["members"].items()}
-    _set_members(shell, members)
+    annotations = {name: decode(value) for name, value in node["annotations"].items()}
+    _set_members(shell, {"__annotations__": annotations, **members})
     if "dataclass" in node:
         slots = {name: vars(shell)[name] for name in node["slots"] or () if name[:2] != "__"}
         _make_dataclass(shell, node, decode)
@@ -51,14 +52,10 @@ def fill_class(shell: Any, node: Node, decode: Decode) -> None:
 
 
 def _make_dataclass(shell: type, node: Node, decode: Decode) -> None:
-    fields = node["fields"]
-    options = {
-        name: {key: decode(value) for key, value in field["options"].items()}
-        for name, field in fields.items()
-    }
-    annotations = {name: decode(field["type"]) for name, field in fields.items()}
-    _set_members(shell, {name: dataclasses.field(**options[name]) for name in fields})
-    _set_members(shell, {"__annotations__": annotations, "__doc__": node["name"]})
+    for name, options in node["fields"].items():
+        field = dataclasses.field(**{key: decode(value) for key, value in options.items()})
+        _set_members(shell, {name: field})
+    _set_members(shell, {"__doc__": node["name"]})  # or dataclass would work out a signature
     # A base may have made the shell a dataclass already, and a frozen one refuses to be redone.
     for name in ("__setattr__", "__delattr__") if node["dataclass"]["frozen"] else ():
         if name in vars(shell):

@@ -36,7 +36,7 @@ class Rebuilder:
         self.nodes: list[Node] = packed.manifest["nodes"]
         self.lines = [split_lines(file["text"]) for file in packed.manifest["files"]]
         self._arrays = packed.arrays
-        self._built: dict[int, Any] = {}
+        self.built: dict[int, Any] = {}
         self._unfilled_classes: dict[int, tuple[type, Node]] = {}
         self._last_steps: list[Callable[[], None]] = []
 
@@ -47,21 +47,23 @@ class Rebuilder:
         return dict(self.manifest["places"][str(number)])
 
     def build_all(self) -> None:
-        """Afterwards every node is whole. Before, functions lack their globals and closures."""
+        """Until this has run, functions lack their globals and closures."""
         for name in self.manifest["submodules"]:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
         for number in self.numbers_of("class"):
             self.node(number)
         for shell, _ in list(self._unfilled_classes.values()):
-            self._fill_class(shell)
+            self.fill_class(shell)
         for number in range(len(self.nodes)):
             self.node(number)
         for number in self.numbers_of("module"):
-            self.fill_module(self.node(number), self.nodes[number])
+            vars(self.node(number)).update(self._decode_each(self.nodes[number]["names"]))
         for number in self.numbers_of("cell"):
             if "value" in self.nodes[number]:
                 self.node(number).cell_contents = self.decode(self.nodes[number]["value"])
+
+    def finish(self) -> None:
         for step in self._last_steps:
             step()
 
@@ -102,13 +104,13 @@ class Rebuilder:
         return Kernel(function, record["lnc"], record["legacy"], grid)
 
     def node(self, number: int) -> Any:
-        if number not in self._built:
+        if number not in self.built:
             node = self.nodes[number]
             kind = "container" if node["kind"] in _CONTAINERS else node["kind"]
             built = getattr(self, f"build_{kind}")(number, node)
             # In a cycle, the inner visit has finished first, and its object is already in use.
-            self._built.setdefault(number, built)
-        return self._built[number]
+            self.built.setdefault(number, built)
+        return self.built[number]
 
     def build_module(self, number: int, node: Node) -> ModuleType:
         module = ModuleType(node["name"])
@@ -119,9 +121,6 @@ class Rebuilder:
         if node["is_package"]:
             module.__path__ = []
         return module
-
-    def fill_module(self, module: ModuleType, node: Node) -> None:
-        vars(module).update({name: self.decode(value) for name, value in node["names"].items()})
 
     def build_cell(self, number: int, node: Node) -> CellType:
         return CellType()
@@ -149,7 +148,7 @@ class Rebuilder:
         cells = [self.decode(node["cells"].get(name)) or CellType() for name in code.co_freevars]
         namespace = vars(self.decode(node["module"]))
         function = FunctionType(code, namespace, node["name"], None, tuple(cells))
-        self._built[number] = function
+        self.built[number] = function
         function.__qualname__ = node["qualname"]
         function.__defaults__ = self.decode(node["defaults"])
         function.__kwdefaults__ = self._decode_each(node["keyword_defaults"]) or None
@@ -182,18 +181,18 @@ class Rebuilder:
             instance = storage.__new__(kind, content)
             if storage in (list, dict):
                 self._last_steps.append(functools.partial(storage.__init__, instance, content))
-        self._built[number] = instance
+        self.built[number] = instance
         slots = {name for base in kind.__mro__ for name in vars(base).get("__slots__", ())}
         for name, value in self._decode_each(node["state"]).items():
             if name in slots:
                 object.__setattr__(instance, name, value)
             else:
                 vars(instance)[name] = value
-        self._fill_class(kind)  # the instance may be hashed next
+        self.fill_class(kind)  # the instance may be hashed next
         return instance
 
     def build_container(self, number: int, node: Node) -> Any:
-        container = self._built[number] = _CONTAINERS[node["kind"]]()
+        container = self.built[number] = _CONTAINERS[node["kind"]]()
         if "factory" in node:
             container.default_factory = self.decode(node["factory"])
         if isinstance(container, list):
@@ -217,7 +216,7 @@ class Rebuilder:
         if type(make) is Missing:
             return make
         made = make(*map(self.decode, node["args"]), **self._decode_each(node["kwargs"]))
-        made = self._built.setdefault(number, made)
+        made = self.built.setdefault(number, made)
         for name, value in self._decode_each(node["attributes"]).items():
             setattr(made, name, value)
         return made
@@ -225,7 +224,7 @@ class Rebuilder:
     def _decode_each(self, values: dict[str, Encoded]) -> dict[str, Any]:
         return {name: self.decode(value) for name, value in values.items()}
 
-    def _fill_class(self, kind: type) -> None:
+    def fill_class(self, kind: type) -> None:
         for base in reversed(kind.__mro__):
             if unfilled := self._unfilled_classes.pop(id(base), None):
                 fill_class(*unfilled, self.decode)

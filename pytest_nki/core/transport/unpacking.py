@@ -28,7 +28,7 @@ def unpack_call(packed: PackedCall) -> Iterator[Call]:
     """Inside the block, the kernel's modules can be imported and ``inspect`` finds their source."""
     __tracebackhide__ = True
     with contextlib.ExitStack() as stack:
-        with _rebuilding(packed):
+        with rebuilding(packed):
             rebuilder = Rebuilder(packed)
             paths = (file["path"] for file in packed.manifest["files"])
             # With no time stamp, linecache never replaces an entry by the file on disk.
@@ -40,15 +40,8 @@ def unpack_call(packed: PackedCall) -> Iterator[Call]:
             by_name = {each.__name__: each for each in modules if each.__name__ != "__main__"}
             stack.enter_context(_overlay(linecache.cache, texts))
             stack.enter_context(_overlay(sys.modules, by_name))
-            call = _build_call(rebuilder)
+            call = build_call(rebuilder)
         yield call
-
-
-def unpack_with(rebuilder_class: type[Rebuilder], packed: PackedCall) -> Call:
-    """Rebuild the call with a rebuilder that brings its own modules and source."""
-    __tracebackhide__ = True
-    with _rebuilding(packed):
-        return _build_call(rebuilder_class(packed))
 
 
 def unpack_value(packed: PackedCall) -> Any:
@@ -57,7 +50,7 @@ def unpack_value(packed: PackedCall) -> Any:
         return call.args[0]
 
 
-def _build_call(rebuilder: Rebuilder) -> Call:
+def build_call(rebuilder: Rebuilder) -> Call:
     __tracebackhide__ = True
     manifest = rebuilder.manifest
     rebuilder.build_all()
@@ -66,6 +59,7 @@ def _build_call(rebuilder: Rebuilder) -> Call:
         tuple(map(rebuilder.decode, manifest["args"])),
         {name: rebuilder.decode(value) for name, value in manifest["kwargs"]},
     )
+    rebuilder.finish()
     for value in (call.kernel and call.kernel.function, *call.args, *call.kwargs.values()):
         if type(value) is Missing:
             value.refuse()
@@ -73,7 +67,7 @@ def _build_call(rebuilder: Rebuilder) -> Call:
 
 
 @contextlib.contextmanager
-def _rebuilding(packed: PackedCall) -> Iterator[None]:
+def rebuilding(packed: PackedCall) -> Iterator[None]:
     __tracebackhide__ = True
     if packed.manifest.get("version") != VERSION:
         raise setup_error(

@@ -1,0 +1,139 @@
+"""What a replay shows, and what it cannot show."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from pytest_nki.core.artifacts.kept_format import KeptLaunch, KeptMismatch
+from pytest_nki.core.artifacts.outputs import follow, same_bits
+from pytest_nki.core.artifacts.reading import KeptFolder
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.dtypes import Array
+from pytest_nki.regression.comparison import compare
+
+
+class Outcome(IntEnum):
+    """In rising order of weight: one reproduced failure decides a replay."""
+
+    CLEAN = 0
+    UNKNOWN = 1
+    FAILS = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    outcome: Outcome
+    summary: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    kept: KeptLaunch
+    diagnostics: list[Diagnostic]
+    outputs: dict[str, Array]
+    same_outputs: bool
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return _errors(self.diagnostics)
+
+
+def judge_launch(launch: Replayed, could_recur: Callable[[KeptLaunch, str], bool]) -> Finding:
+    name = f"launch {launch.kept.number} ({launch.kept.kernel})"
+    report = "\n\n".join(map(str, launch.diagnostics))
+    before = next(map(_code_of, _errors(launch.kept.diagnostics)), None)
+    if launch.errors:
+        now = _code_of(launch.errors[0])
+        if launch.errors[0].phase == "setup":
+            return Finding(Outcome.UNKNOWN, f"{name} cannot run", report)
+        if now == before:
+            return Finding(Outcome.FAILS, f"{name} fails with {now}, as it did", report)
+        earlier = f"it failed with {before}" if before else "it had no fault"
+        return Finding(Outcome.FAILS, f"{name} now fails with {now}; {earlier}", report)
+    if before and not could_recur(launch.kept, before):
+        summary = f"{name} ran, but it failed with {before}, which this back end cannot report"
+        return Finding(Outcome.UNKNOWN, f"{summary}; try --backend=neuron", report)
+    if before:
+        return Finding(Outcome.CLEAN, f"{name} no longer fails with {before}", report)
+    if not launch.kept.finished:
+        return Finding(Outcome.CLEAN, f"{name} was interrupted, and now runs to its end", report)
+    outputs = "the same outputs" if launch.same_outputs else "other outputs than were kept"
+    return Finding(Outcome.CLEAN, f"{name} has no fault, and gives {outputs}", report)
+
+
+def judge_comparisons(folder: KeptFolder, launches: Sequence[Replayed]) -> Iterator[Finding]:
+    test = folder.test
+    for mismatch in test.mismatches:
+        yield _judge_mismatch(folder, mismatch, launches)
+    faulted = any(_errors(each.diagnostics) or not each.finished for each in test.launches)
+    if test.failed and not test.mismatches and not faulted:
+        yield _judge_by_outputs(folder, "the test's own check", launches)
+
+
+def _judge_mismatch(
+    folder: KeptFolder, mismatch: KeptMismatch, launches: Sequence[Replayed]
+) -> Finding:
+    name, origin = f"the comparison of {mismatch.label}", mismatch.origin
+    actual, expected = folder.compared(mismatch)
+
+    def compared(array: Array) -> str:
+        return compare(
+            array,
+            expected,
+            rtol=mismatch.rtol,
+            atol=mismatch.atol,
+            equal_nan=mismatch.equal_nan,
+            label=mismatch.label,
+        ).report
+
+    source = next((each for each in launches if origin and each.kept.number == origin.launch), None)
+    fresh = _find_again(folder, mismatch, source, actual) if source else None
+    if source is None or fresh is None:
+        finding = _judge_by_outputs(folder, f"{name}, which the test computed,", launches)
+        still_fails = finding.outcome is Outcome.FAILS
+        return Finding(finding.outcome, finding.summary, compared(actual) if still_fails else "")
+    report = compared(fresh)
+    earlier = [each for each in launches if each.kept.number < source.kept.number]
+    if any(not each.same_outputs for each in earlier) and report:
+        summary = f"{name} fails on the kept inputs, but an earlier launch now gives other outputs"
+        return Finding(Outcome.UNKNOWN, f"{summary}; run the test to find out", report)
+    if not report:
+        return Finding(Outcome.CLEAN, f"{name} now passes")
+    values = "the same" if same_bits(fresh, actual) else "other"
+    return Finding(Outcome.FAILS, f"{name} fails, with {values} values", report)
+
+
+def _find_again(
+    folder: KeptFolder, mismatch: KeptMismatch, launch: Replayed, actual: Array
+) -> Array | None:
+    """What the test would compare now, if that is a plain view of an output."""
+    origin = mismatch.origin
+    if origin is None or origin.output not in launch.outputs:
+        return None
+    output, before = launch.outputs[origin.output], folder.outputs(launch.kept).get(origin.output)
+    if before is None:
+        return None
+    if output.shape == before.shape:
+        return follow(origin, output, actual)
+    # The shape itself may be what was wrong.
+    return output if same_bits(before, actual) else None
+
+
+def _judge_by_outputs(folder: KeptFolder, name: str, launches: Sequence[Replayed]) -> Finding:
+    """The test's code is not kept. With the same outputs, it would come to the same end."""
+    if not all(each.same_outputs for each in launches):
+        summary = f"{name} cannot be repeated, and the outputs are not those that it rejected"
+        return Finding(Outcome.UNKNOWN, f"{summary}; run the test to find out")
+    summary = f"{name} cannot be repeated, but every output is bit for bit what it was"
+    if folder.test.dropped_launches:
+        summary += " (in the launches that were kept)"
+    return Finding(Outcome.FAILS, summary)
+
+
+def _errors(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
+    return [each for each in diagnostics if each.severity == "error"]
+
+
+def _code_of(diagnostic: Diagnostic) -> str:
+    return diagnostic.code or f"a {diagnostic.phase} error"
