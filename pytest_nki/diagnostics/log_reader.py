@@ -6,11 +6,10 @@ from typing import BinaryIO
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import setup_error
-from pytest_nki.diagnostics.cause import Rank
 from pytest_nki.diagnostics.explanation import Explanation, explain_failures
 from pytest_nki.diagnostics.logs.decoding import LogStream, in_pieces, plain
 from pytest_nki.diagnostics.logs.findings import Fact, Finding, probes
-from pytest_nki.diagnostics.logs.root_cause import failures_in
+from pytest_nki.diagnostics.logs.root_cause import failures_behind, failures_in
 from pytest_nki.diagnostics.logs.scanner import scan
 
 
@@ -57,21 +56,5 @@ def diagnose_failure(error_text: str, output: str) -> Diagnostic | None:
     """Explain one error. The output may add its cause, but cannot replace it with another."""
     own = failures_in(_read(in_pieces(error_text))[0])
     findings, facts = _read(chain(in_pieces(error_text), "\n\n", in_pieces(output)))
-    if own:
-        error = own[0]
-        findings = [each for each in findings if each.tool == error.tool]
-        if error.coded and (error.tool == "runtime" or error.rank < Rank.SYMPTOM):
-            reported = (error.coded.code, error.coded.number)
-            findings = [
-                each for each in findings if each.cause or reported == (each.code, each.number)
-            ]
-            matching = [each for each in failures_in(findings) if each.coded]
-            rest = [each for each in failures_in(findings) if each.rank == Rank.WRAPPER]
-            return explain_failures(matching + rest, facts).diagnostic
-        if error.rank < Rank.SYMPTOM:
-            findings = [
-                each for each in findings if each.offset < len(error_text) or not each.cause
-            ]
-            failures = sorted(failures_in(findings), key=lambda each: each.cause is not error.cause)
-            return explain_failures(failures, facts).diagnostic
-    return explain_failures(failures_in(findings), facts).diagnostic
+    failures = failures_behind(own[0], findings) if own else failures_in(findings)
+    return explain_failures(failures, facts).diagnostic

@@ -111,6 +111,7 @@ COMPILER_CAUSES = [
         _FIX["tile-shape"],
         r"partition dimension…\s{1,9}\d{1,12}\s{1,9}exceeds",
         "exceed architecture limitation",
+        "exceeds architecture limitation",
     ),
     _front_end(
         "a slice reaches past the end of its tensor",

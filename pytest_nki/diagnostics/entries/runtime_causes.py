@@ -105,7 +105,12 @@ RUNTIME_CAUSES = [
         _HANG,
     ),
     Cause(
-        ("Failed to alloc DEVICE memory", "bytes on DEVICE for tensor", "mc_alloc: device mempool"),
+        (
+            "Failed to alloc DEVICE memory",
+            "bytes on DEVICE for tensor",
+            r"Failed to allocate…\s{1,9}[\d.]{1,20}[kmgt]?b\s[^\n]{0,120}?\son\s{1,9}nd\s",
+            "mc_alloc: device mempool",
+        ),
         "runtime",
         "kernel or set-up",
         "device memory (HBM) is full",
@@ -119,6 +124,14 @@ RUNTIME_CAUSES = [
             (r"\* total: ([\d.]+ ?[KMGT]?B)", "{0} were in use"),
             (r"\* tensors: ([\d.]+ ?[KMGT]?B)", "tensors held {0}"),
         ),
+    ),
+    Cause(
+        ("TMPBUF pages requested exceeded",),
+        "runtime",
+        "kernel or set-up",
+        "the NEFF needs more scratch memory than the runtime's shared scratchpad allows",
+        "use smaller intermediate tensors or batches, or upgrade the runtime",
+        ("NRT_RESOURCE", *_AT_LOAD),
     ),
     Cause(
         ("Failed to alloc HOST memory",),
@@ -297,6 +310,15 @@ RUNTIME_CAUSES = [
         "the Neuron runtime could not start: usually busy cores, no driver or no device",
         "run `pytest-nki doctor`",
         (*_AT_START, "NRT_HW_ERROR", "NRT_LOAD_NOT_ENOUGH_NC"),
+        rank=Rank.SYMPTOM,
+    ),
+    Cause(
+        ("failed neuronBootstrap",),
+        "runtime",
+        "set-up",
+        "the ranks could not connect to each other",
+        "read the CCOM warnings before it; if they say `Too many open files`, raise `ulimit -n`",
+        _AT_LOAD,
         rank=Rank.SYMPTOM,
     ),
     Cause(

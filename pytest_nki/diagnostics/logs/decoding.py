@@ -30,7 +30,10 @@ _OTHER_FORMATS = (
 )
 _COLOUR = re.compile(r"\x1b\[[0-?]{0,40}[@-~]")
 _LONGEST_COLOUR = 44
-_NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+_NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+# The surrogate is a no-break space that was saved in a Windows code page.
+_USUAL = {"\xa0": " ", "\udca0": " ", "\u202f": " ", "\ufeff": "", "\u200b": ""}
+_USUAL |= {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 
 
 class LogStream:
@@ -45,9 +48,11 @@ class LogStream:
     def __iter__(self) -> Iterator[str]:
         data = self._stream.read(PIECE)
         self._refuse_other_formats(data)
-        decoder = codecs.getincrementaldecoder(_encoding_of(data))("replace")
-        sample = decoder.decode(data[:4096])
-        self.looks_binary = len(_NOT_TEXT.findall(sample)) > len(sample) / 4
+        encoding = _encoding_of(data)
+        errors = "surrogateescape" if encoding == "utf-8" else "replace"
+        decoder = codecs.getincrementaldecoder(encoding)(errors)
+        sample = decoder.decode(data[:4096]).replace("\0", "")
+        self.looks_binary = len(_NOT_TEXT.findall(sample)) >= len(sample) / 25
         decoder.reset()
         while data:
             text = decoder.decode(data)
@@ -68,7 +73,7 @@ def _encoding_of(start: bytes) -> str:
         # A file can start in UTF-16 and go on in UTF-8, as after a shell's `>>`.
         if start.startswith(mark) and not _has_narrow_text(start):
             return encoding
-    if not _has_narrow_text(start):
+    if 0 in start[:2] and not _has_narrow_text(start):
         sample = start[:4096]
         even, odd = sample[::2].count(0), sample[1::2].count(0)
         if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 16:
@@ -105,7 +110,6 @@ def _plain_piece(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii():
-        for odd, usual in zip("\xa0\u202f\u2018\u2019\u201c\u201d", "  ''\"\"", strict=True):
+        for odd, usual in _USUAL.items():
             text = text.replace(odd, usual)
-        text = text.replace("\ufeff", "").replace("\u200b", "")
     return text

@@ -37,26 +37,30 @@ _NOT_FAILURES = {"NRT_SUCCESS", "NRT_COLL_PENDING"}
 
 # Another thread's timestamp may follow the digits directly.
 _NUMBER = r"([1-9]\d{0,4}?)(?=20\d\d-[a-z]{3}-\d|(?!\d|\.\d))"
-_IS = r"[\s?]{0,9}[=:]?[\s?]{0,9}"
+_IS = r"\s{0,9}[=:]?\s{0,9}"
 _STATUS_NUMBER_PHRASES = (
     f"completed with err…{_IS}{_NUMBER}",
-    rf"Failed to load NN:…[^\n]{{0,600}}?,\s{{0,9}}err{_IS}{_NUMBER}",
-    rf"Failed to execute model…[^\n]{{0,600}}?\sstatus{_IS}{_NUMBER}",
     f"Exec State, error…{_IS}{_NUMBER}",
     f"initialize devices, error…{_IS}{_NUMBER}",
     f"nrt status code…{_IS}{_NUMBER}",
-    rf"the model status…{_IS}{_NUMBER}(?=,?[\s?]{{1,9}}(?:error\s)?message)",
+    rf"the model status…{_IS}{_NUMBER}(?=,?\s{{1,9}}(?:error\s)?message)",
     rf"nrt_…[a-z_]{{3,40}}[():,]{{0,3}}\s{{1,80}}(?:(?:failed|returned|with)[:,]?\s{{1,9}}){{0,2}}"
     rf"(?:status|error)(?:.code)?{_IS}{_NUMBER}",
 )
+# A model's path stands between these words and the status.
+_STATUS_AFTER_PATH = {"Failed to load NN": ", err", "Failed to execute model": "with status"}
 _NAMES = "|".join(
     status.name[4:].lower() for status in NrtStatus if status.name not in _NOT_FAILURES
 )
-_STATUS_NAME = rf"nrt_…((?:{_NAMES}|oob)\b(?: ?\(\d{{1,9}}\))?|\w{{2,60}} ?\(\d{{1,9}}\))"
+_STATUS_NAME = rf"nrt_…((?:{_NAMES}|oob)\b(?: ?\(\d{{1,9}}\))?|(?!success)\w{{2,60}}\(\d{{1,9}}\))"
 _FAILURE_WORDS = re.compile(r"error|fail|exception|fatal|(?:status|returned)\W{0,3}\0", re.I)
 _HYPOTHETICAL = re.compile(r"\b(?:expect\w*|should|without|no|not|if)\b[^:.]{0,30}:? ?$", re.I)
-_OLD_COMPILER_WORDS = re.compile(
-    r"neuronx-cc|neuron-sdk|tensorizer|Unhandled exception with message|support ticket", re.I
+_NOT_FROM_TRACING = re.compile(r"[\w.]{0,200}(?:Nrt|Import|ModuleNotFound|Keyboard)\w*(?::|$)")
+_OLD_CODE = r"[…(f\d{3}|[a-z]{3}\d{3})\](?=\s)"
+_OLD_COMPILER_WORDS = (
+    "Please open a support ticket",
+    "Failed compilation with",
+    "tensorizer error",
 )
 
 
@@ -111,6 +115,10 @@ def _read_status_number(line: Line, offset: int) -> Finding | None:
     return Finding("runtime", _rank_of(code), line, offset, code=code, number=number)
 
 
+def _read_status_after(words: str, line: Line, offset: int) -> Finding | None:
+    return _read_status_number(line, offset) if words in line.head else None
+
+
 def _read_status_name(line: Line, offset: int) -> Finding | None:
     found = re.fullmatch(r"(NRT_[A-Z0-9_]+)(?: ?\((\d+)\))?", line.matched)
     if not found or re.search(r"\w$", line.head) or line.after.lstrip(" ").startswith("="):
@@ -147,7 +155,8 @@ def _read_compiler_code(line: Line, offset: int) -> Finding | None:
 def _read_old_compiler_code(line: Line, offset: int) -> Finding | None:
     """Linters and issue trackers have codes of this form too."""
     code = line.matched.strip("[]")
-    is_ours = lookup(code) or _OLD_COMPILER_WORDS.search(line.tail)
+    text = line.head + line.tail
+    is_ours = lookup(code) or any(words in text for words in ("neuronx-cc", *_OLD_COMPILER_WORDS))
     if not (code.isupper() and is_ours and line.reports_failure):
         return None
     return Finding("compiler", _rank_of(code), line, offset, code=code)
@@ -164,6 +173,8 @@ def _read_sdk_traceback(line: Line, offset: int) -> Finding | None:
     """Moves from a frame inside NKI to the exception that ends its traceback."""
     rows = line.after.split("\n")
     for index, row in enumerate(line.following, start=1):
+        if _NOT_FROM_TRACING.match(row):
+            return None
         if EXCEPTION.match(row):
             skipped = "\n".join(rows[:index]) + "\n"
             before = line.before + line.matched + skipped
@@ -211,21 +222,30 @@ def probes() -> list[Probe[Finding | Fact]]:
             for phrase in cause.phrases
         ),
         *(Probe(phrase, _read_status_number, _MOST_CODES) for phrase in _STATUS_NUMBER_PHRASES),
+        *(
+            Probe(f"{label}…{_IS}{_NUMBER}", partial(_read_status_after, words), _MOST_CODES, words)
+            for words, label in _STATUS_AFTER_PATH.items()
+        ),
         Probe(_STATUS_NAME, _read_status_name, _MOST_CODES),
         Probe(r"Failure: NRT_…(\w{2,60})(?=\s{1,9}in\s)", _read_new_status_name, _MOST_CODES),
         Probe(r"NCC_…([ei][a-z]{3}\d{3})\b", _read_compiler_code, _MOST_CODES),
-        Probe(r"[…(f\d{3}|[a-z]{3}\d{3})\](?=\s)", _read_old_compiler_code, _MOST_CODES),
+        Probe(r"[…(f13\d|ten404|nla001)\]", _read_old_compiler_code, _MOST_CODES),
+        *(
+            Probe(_OLD_CODE, _read_old_compiler_code, _MOST_CODES, companion)
+            for companion in _OLD_COMPILER_WORDS
+        ),
         Probe(
             r"pytest_nki.Nki…[a-z]{0,12}error:\s{1,9}([a-z-]{3,40}):", _read_own_code, _MOST_CODES
         ),
         Probe(r'-packages/nki/…[\w/]{1,200}\.py",\s', _read_sdk_traceback),
         Probe(r'neuronxcc/…(?:nki|starfish)/[\w/]{1,200}\.py",\s', _read_sdk_traceback),
         Probe(
-            r"ERROR…[\s?]{1,9}(?:tdrv|nmgr|nrt|enc|hal|neff):(?!nrt_infodump|nrt_close)\w",
+            r"ERROR…\s{1,9}(?:tdrv|nmgr|nrt|enc|hal|neff):(?!nrt_infodump|nrt_close)\w{2,80}"
+            r"(?=[ \t]{1,160}(?!\s|\(non-fatal|20\d\d-|\d+:\d+\s))",
             partial(_read_wording, "runtime", UNKNOWN_RUNTIME_ERROR),
         ),
         *(
-            Probe(phrase + r"…[\s?]{0,9}(?=\d\.\w)", partial(_read_version, name))
+            Probe(phrase + r"…\s{0,9}(?=\d\.\w)", partial(_read_version, name))
             for phrase, name in _VERSIONS.items()
         ),
         *(Probe(phrase, partial(_read_remark, remark)) for phrase, remark in _HARMLESS.items()),

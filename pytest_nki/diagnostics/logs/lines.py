@@ -14,12 +14,13 @@ _NEXT_RECORD = re.compile(_STAMP)
 _RUNTIME_HEADER = re.compile(
     r"(?P<level>ERROR|WARN|WARNING|INFO|DEBUG|TRACE) [A-Z]{2,8}:(?P<function>[A-Za-z]\w{2,80}) ?"
 )
+_TORN_HEADERS = re.compile(rf"^(?:\d+:\d+ {_RUNTIME_HEADER.pattern})+")
 _PREFIX = re.compile(
     r"""(?:
         \d{4}-\d\d-\d\d[T ][\d:.,]{8,20}(?:Z|[+-]\d\d:?\d\d)?:?  # CI and logger timestamps
       | \[(?:rank|default)?\ ?\d[\w,:.\ -]{0,30}\](?:<std\w{3}>)?:?  # ranks, dmesg, Jenkins
       | \([\w.\ -]{0,40}pid=[^()]{1,60}\)  # Ray and vLLM workers
-      | [\w.-]{1,40}\ \|  # Compose services
+      | [\w.-]{1,40}\ \|(?!\|)  # Compose services
       | std(?:out|err)\ [FP]  # Kubernetes
       | \#\d{1,4}\ [\d.]{1,9} | \#\#\[\w{1,12}\] | \d{1,5}:(?=\ ) | E(?=\ ) | >
     )\ ?""",
@@ -27,6 +28,10 @@ _PREFIX = re.compile(
 )
 # Colour codes as they look once a viewer, a repr or JSON has spelled them out.
 _SPELLED_COLOUR = re.compile(r"(?:\u241b|\ufffd|\^\[|\\x1b|\\u001b|\\033|#033)\[[\d;]{0,20}[mK]")
+# Bytes that are not UTF-8 are most often from Windows.
+_FROM_WINDOWS = {
+    0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)
+}
 _LEVEL = re.compile(
     r"(ERROR|FATAL|CRITICAL|\berror:|NRT Error|Error:)|\bWARN(?:ING)?\b|[Ww]arning:"
 )
@@ -47,6 +52,8 @@ _COMMAND_LINE = re.compile(r"\['neuronx-cc', [^\]]*\]")
 
 
 def tidy(text: str) -> str:
+    if not text.isascii():
+        text = text.translate(_FROM_WINDOWS)
     return re.sub(r"[^\S\n]+", " ", _SPELLED_COLOUR.sub("", text))
 
 
@@ -102,7 +109,7 @@ class Line:
     def message(self) -> str:
         line = self.head + self.tail
         if self._header:
-            return quotable(line[self._header.end() :])
+            return quotable(_TORN_HEADERS.sub("", line[self._header.end() :]))
         line = _COMMAND_LINE.sub("[neuronx-cc ...]", without_prefix(line))
         start = line.rfind(self.tail[:20])
         return quotable(line if start < 160 else "..." + line[start - 60 :])
@@ -113,7 +120,7 @@ class Line:
 
     @cached_property
     def preceding(self) -> list[str]:
-        return [without_prefix(line) for line in tidy(self.before).split("\n")[:-1]]
+        return list(filter(None, map(without_prefix, tidy(self.before).split("\n")[:-1])))
 
     @property
     def reports_failure(self) -> bool:

@@ -19,7 +19,7 @@ _NOT_USERS = re.compile(
     rf"-packages/{_TOOL_PACKAGES}/|^neuronx?cc/|(?:^|/)pytest_nki/|^<frozen"
     r"|/lib(?:64)?/python[\d.]+/(?!(?:site|dist)-packages/)"
 )
-_ENDS_DIAGNOSTIC = re.compile(r"Traceback|- \[x|[-_=]{5}|20\d\d-|$|.*Warning:")
+_ENDS_DIAGNOSTIC = re.compile(r"Traceback|- \[x|[-_=]{5}|20\d\d-|.*Warning:")
 _MOST_CONTINUATION_LINES = 8
 
 
@@ -30,7 +30,7 @@ def is_users_file(path: str) -> bool:
 def continuation(line: Line) -> list[str]:
     """The lines that go on with a compiler's message."""
     rows = []
-    for row in line.following[:_MOST_CONTINUATION_LINES]:
+    for row in filter(None, line.following[:_MOST_CONTINUATION_LINES]):
         if _ENDS_DIAGNOSTIC.match(row):
             break
         rows.append(row)

@@ -1,5 +1,6 @@
 """Groups a log's findings into failures, and picks the one that the others follow from."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -72,6 +73,21 @@ def failures_in(findings: Sequence[Finding]) -> list[Failure]:
     return [root, *(failure for failure in failures if failure is not root)]
 
 
+def failures_behind(error: Failure, findings: Sequence[Finding]) -> list[Failure]:
+    """Like ``failures_in``, without the failures that cannot have led to ``error``."""
+    reported = error.coded and (error.coded.code, error.coded.number)
+    if reported and error.tool == "runtime":
+        findings = [each for each in findings if each.cause or (each.code, each.number) == reported]
+    failures = failures_in([each for each in findings if each.tool == error.tool])
+    if reported and (error.tool == "runtime" or error.rank < Rank.SYMPTOM):
+        causes = [each for each in failures if each.coded and each.coded.code == reported[0]]
+    elif error.rank < Rank.SYMPTOM:
+        causes = [each for each in failures if each.cause is error.cause]
+    else:
+        return failures or [error]
+    return (causes or [error]) + [each for each in failures if each.rank == Rank.WRAPPER]
+
+
 def _identity(coded: Finding) -> object:
     # One status is logged at every layer, but one compiler code may stand for unrelated errors.
     return coded.code or coded.number if coded.tool == "runtime" else coded.line.tail[:80]
@@ -109,6 +125,8 @@ def _code_for(
     wording: Finding, cause: Cause, coded: list[Finding], claimed: set[str]
 ) -> Finding | None:
     candidates = [finding for finding in coded if finding.tool == wording.tool]
+    if cause.phase == "setup":
+        candidates = [each for each in candidates if not _is_from_execution(each)]
     if cause.codes == ANY_COMPILER_CODE:
         # A code opens its message; in the compiler's own log it comes again at the end.
         opening = [each for each in candidates if 0 <= wording.offset - each.offset < _SAME_MESSAGE]
@@ -137,6 +155,11 @@ def _code_for(
         ),
         None,
     )
+
+
+def _is_from_execution(status: Finding) -> bool:
+    text = status.line.head + status.line.tail
+    return re.search(r"[Ee]xecute|Inference completed|Exec State", text) is not None
 
 
 def _root_of(ranked: list[Failure]) -> Failure:

@@ -15,9 +15,8 @@ CONTEXT = 8192
 _KEPT_PER_KEY = 3
 _NEARBY = 200
 _MOST_REJECTIONS_REMEMBERED = 10_000
-# Encoding to ASCII turns every other character into "?", such as a no-break space in Latin-1.
-_SPACING = b" \t\n\x0b\x0c?"
-_GAP = rb"[\s?]{1,80}"
+_SPACING = b" \t\n\x0b\x0c"
+_GAP = rb"\s{1,80}"
 _WORD = 8
 
 
@@ -27,15 +26,18 @@ class Probe(Generic[T]):
 
     ``read`` gets the line and its offset, and returns None to reject it. If the pattern has a
     group, the first few matches for each of ``most_keys`` values of that group are read.
+    A ``companion`` must be in the same stretch of the log, which spares a search for common text.
     """
 
     phrase: str
     read: Callable[[Line, int], T | None]
     most_keys: int = 1
+    companion: str = ""
 
     @cached_property
     def squeezed(self) -> bytes:
-        return self.phrase.partition("…")[0].lower().encode().translate(None, _SPACING)
+        required = self.companion or self.phrase.partition("…")[0]
+        return required.lower().encode().translate(None, _SPACING)
 
     @cached_property
     def words(self) -> frozenset[int]:
@@ -111,7 +113,7 @@ class _Search(Generic[T]):
                 continue
             head = lowered[max(0, start - _NEARBY) : start].rpartition(b"\n")[2]
             rest = lowered[position : position + _NEARBY].partition(b"\n")[0]
-            shape = found[0] + (head + b"\n" + rest).translate(None, b"0123456789")
+            shape = found[0] + (head + b"\n" + rest).translate(None, b"0123456789abcdef")
             if shape in self._rejected:
                 position += len(rest)
             elif result := self.probe.read(window.line_at(start, position), window.offset + start):
