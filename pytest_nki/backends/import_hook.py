@@ -40,7 +40,7 @@ class _Provider:
         return self.modules.get(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        from pytest_nki.emulator.modules import names_of, raise_missing, submodules_of
+        from pytest_nki.emulator.modules import names_of, provided_name, submodules_of
 
         name = module.__name__
         if name in self.modules:
@@ -50,7 +50,7 @@ class _Provider:
             __tracebackhide__ = True
             if attribute in submodules_of(name):
                 return importlib.import_module(f"{name}.{attribute}")
-            raise_missing(name, attribute)
+            return provided_name(name, attribute)
 
         names = names_of(name)
         public = [each for each in names if not each.startswith("_")]
@@ -80,8 +80,11 @@ def _take_loaded() -> dict[str, ModuleType]:
 
 
 @contextmanager
-def provided_modules() -> Iterator[None]:
-    """Serve the modules until the outermost use ends. The caller decides whether it should."""
+def provided_modules(even_over_sdk: bool = False) -> Iterator[None]:
+    """Serve the modules until the outermost use ends, unless that would shadow an SDK."""
+    if not even_over_sdk and sdk_installed():
+        yield
+        return
     with _provider.lock:
         _provider.users += 1
         if _provider.users == 1:
@@ -96,8 +99,11 @@ def provided_modules() -> Iterator[None]:
 
 
 def sdk_installed() -> bool:
-    """Whether this interpreter has AWS's ``nki`` or ``neuronxcc.nki``. Imports neither."""
-    return any(
+    """Whether this interpreter has AWS's ``nki`` or ``neuronxcc.nki``. Imports neither.
+
+    False while ours are served, since those are what an import then finds.
+    """
+    return not _provider.users and any(
         _has_module(folder, part)
         for name, parts in _SDK_PARTS.items()
         for folder in _package_folders(name)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from pytest_nki.core.codes import SANITIZER_CODES
 from pytest_nki.core.diagnostic import Diagnostic, Severity, SourceLine
 from pytest_nki.core.errors import error_for
 from pytest_nki.emulator.runtime.history import freeze_history
@@ -37,6 +38,13 @@ def refuse(code: str, message: str, help: str = "", *, notes: Sequence[str] = ()
         notes = [*notes, f"{code} is waived, but the emulator cannot continue past this line"]
     report(code, message, help, notes=notes, waivable=False)
     raise Stop(message)
+
+
+def rule_or_refusal(can_go_on: bool, code: str, message: str, help: str = "") -> None:
+    __tracebackhide__ = True
+    if not can_go_on:
+        refuse(code, message, help)
+    rule(code, message, help)
 
 
 def warn(code: str, message: str, help: str = "", *, notes: Sequence[str] = ()) -> None:
@@ -86,6 +94,8 @@ def report(
     run = core.run
     if waivable and code in run.allow:
         return
+    if waivable and run.launch.mode == "compile" and code in SANITIZER_CODES:
+        return
     where = site or core.here()
     key = code, severity, where
     if key in run.findings:
@@ -94,14 +104,15 @@ def report(
     if waivable and len(run.findings) >= _MOST_FINDINGS:
         return
     notes = list(notes)
-    if site is None:
-        notes += _callers()
+    stack = _kernel_stack() if site is None else []
+    if stack:
+        notes += caller_notes(stack)
         if run.lnc > 1:
             notes.append(f"on core {core.index}")
     run.findings[key] = Diagnostic.of(
         code,
         message,
-        location=where.source,
+        location=where.source if site or stack else None,
         evidence=list(evidence),
         notes=notes,
         help=help,
@@ -119,16 +130,22 @@ def ranked_findings(run: Run) -> list[Diagnostic]:
     )
 
 
-def _callers() -> list[str]:
-    """Notes that lead from a helper function back to the kernel."""
-    lines = []
-    frame = sys._getframe(1)
-    while frame.f_back and "__kernel_entry__" not in frame.f_code.co_varnames:
-        code = frame.f_code
-        if not code.co_filename.startswith(OWN_FOLDER):
-            lines.append(SourceLine(code.co_filename, frame.f_lineno, code.co_name))
-        frame = frame.f_back
-    callers = lines[1:] if frame.f_back else []
+def caller_notes(lines: Sequence[SourceLine]) -> list[str]:
+    """Notes that lead from a helper function back to the kernel, given the innermost line first."""
+    callers = list(lines[1:])
     if len(callers) > _MOST_CALLERS:
         callers = [*callers[: _MOST_CALLERS - 1], callers[-1]]
     return [f"called from {line} in {line.function}" for line in callers]
+
+
+def _kernel_stack() -> list[SourceLine]:
+    lines = []
+    frame = sys._getframe(1)
+    while frame.f_back:
+        code = frame.f_code
+        if not code.co_filename.startswith(OWN_FOLDER):
+            lines.append(SourceLine(code.co_filename, frame.f_lineno, code.co_name))
+        elif code.co_name == "call_kernel":
+            return lines
+        frame = frame.f_back
+    return []

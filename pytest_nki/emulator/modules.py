@@ -8,7 +8,7 @@ import importlib
 import importlib.util
 import pkgutil
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiSetupError
@@ -19,10 +19,22 @@ _PACKAGE = "pytest_nki.emulator."
 _LEGACY_TABLE = _PACKAGE + "legacy.modules"
 
 MODULES: dict[str, tuple[str, ...]] = {
-    "nki": ("jit",),
-    "nki.isa": ("isa",),
+    "nki": ("jit", "api.package"),
+    "nki.collectives": ("api.collectives",),
+    "nki.isa": ("isa", "api.target"),
     "nki.isa.constants": ("isa.constants",),
-    "nki.language": ("language", "api.dtypes", "api.tensors"),
+    "nki.language": (
+        "language",
+        "api.dtypes",
+        "api.loops",
+        "api.programs",
+        "api.tensors",
+        "api.tile_size",
+    ),
+    "nki.language.buffers": ("api.tensors",),
+    "nki.language.constants": ("api.dtypes", "api.tile_size"),
+    "nki.language.tensor": ("api.tensors",),
+    "nki.typing": ("api.typing",),
 }
 
 
@@ -62,10 +74,8 @@ def names_of(module: str) -> dict[str, Any]:
 
 def provided_name(module: str, name: str) -> Any:
     names = names_of(module)
-    return names[name] if name in names else raise_missing(module, name)
-
-
-def raise_missing(module: str, name: str) -> NoReturn:
+    if name in names:
+        return names[name]
     __tracebackhide__ = True
     if name.startswith("__"):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")

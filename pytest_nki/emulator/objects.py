@@ -6,55 +6,60 @@ supplies an initializer in which every class attribute is a field and omitted fi
 
 import dataclasses
 import inspect
-from typing import Any, ClassVar
+from typing import Any
 
 _ABSENT = dataclasses.MISSING
 
 
-class _CompilerInitializer(type):
-    # A metaclass, because @dataclass replaces __init__ after the class is made.
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        fields = _fields(cls)
-        if fields is None:
-            return super().__call__(*args, **kwargs)
-        if len(args) > len(fields):
-            raise TypeError(f"{cls.__name__} has {len(fields)} fields, but got {len(args)} values")
-        given = dict(zip(fields, args, strict=False))
-        for name in kwargs:
-            if name in given:
-                raise TypeError(f"{cls.__name__} got two values for the field {name!r}")
-            if name not in fields and fields:
-                raise TypeError(f"{cls.__name__} has no field {name!r}")
-        given |= kwargs
-        instance: Any = cls.__new__(cls)  # type: ignore[call-overload]
-        for name in fields | given:
-            value = given[name] if name in given else _default(fields[name])
-            object.__setattr__(instance, name, value)
-        if hasattr(instance, "__post_init__"):
-            instance.__post_init__()
-        return instance
-
-
-class NKIObject(metaclass=_CompilerInitializer):
+class NKIObject:
     """The base of classes that kernels use."""
 
-    __nki_fields__: ClassVar[dict[str, Any] | None]
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # Not in __init_subclass__: @dataclass adds its own initializer after that.
+        if "__nki_fields__" not in vars(cls):
+            _prepare(cls)
+        return super().__new__(cls)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        name = type(self).__name__
+        fields: dict[str, Any] = vars(type(self))["__nki_fields__"]
+        if len(args) > len(fields):
+            raise TypeError(f"{name} has {len(fields)} fields, but got {len(args)} values")
+        given = dict(zip(fields, args, strict=False))
+        for field in kwargs:
+            if field in given:
+                raise TypeError(f"{name} got two values for the field {field!r}")
+            if fields and field not in fields:
+                raise TypeError(f"{name} has no field {field!r}")
+        given |= kwargs
+        for field in fields | given:
+            value = given[field] if field in given else _default(fields[field])
+            object.__setattr__(self, field, value)
+        if hasattr(self, "__post_init__"):
+            self.__post_init__()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(self) is type(other) and vars(self) == vars(other))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
 
-def _fields(cls: type) -> dict[str, Any] | None:
-    """Each field and its default, or None if the class has an initializer of its author's."""
-    if "__nki_fields__" not in vars(cls):
-        code = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
-        generated = code is None or (
-            dataclasses.is_dataclass(cls) and code.co_filename == "<string>"
-        )
-        cls.__nki_fields__ = _find_fields(cls) if generated else None  # type: ignore[attr-defined]
-    fields: dict[str, Any] | None = vars(cls)["__nki_fields__"]
-    return fields
+def _prepare(cls: Any) -> None:
+    fields = _find_fields(cls)
+    cls.__nki_fields__ = fields or {}
+    for base in cls.__mro__:
+        code = getattr(vars(base).get("__init__"), "__code__", None)
+        if code is not None:
+            by_dataclass = "__dataclass_fields__" in vars(base) and code.co_filename == "<string>"
+            if by_dataclass and fields is not None:
+                cls.__init__ = NKIObject.__init__
+            return
 
 
 def _find_fields(cls: type) -> dict[str, Any] | None:
+    """Each field and its default, or None if only the dataclass's own initializer will do."""
     fields: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         if base in (object, NKIObject):
@@ -68,7 +73,7 @@ def _find_fields(cls: type) -> dict[str, Any] | None:
             if "ClassVar" not in str(annotation) and "KW_ONLY" not in str(annotation):
                 field = declared.get(name)
                 if field is None or field.init:
-                    fields[name] = field or members.get(name)
+                    fields[name] = field or members.get(name, fields.get(name))
         for name, value in members.items():
             if not (name in annotations or name.startswith("_") or hasattr(value, "__get__")):
                 fields[name] = value

@@ -64,6 +64,9 @@ class _Extensible:
             self._parts[kind] = kind()
         return cast(T, self._parts[kind])
 
+    def drop_parts(self) -> None:
+        self._parts.clear()
+
 
 class Run(_Extensible):
     """What the cores of a launch share."""
@@ -77,7 +80,7 @@ class Run(_Extensible):
         self.sites: dict[tuple[int, int], Site] = {}
         self.findings: dict[object, Diagnostic] = {}
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
-        self.exception: BaseException | None = None
+        self.skipped_code = False  # a `while` on a register ran no times, so its stores are unknown
         self.fault_operands: dict[str, Array] = {}
         self.history_at_fault: list[tuple[int, Call]] | None = None
 

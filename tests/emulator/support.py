@@ -10,7 +10,7 @@ from pytest_nki.core.launch import Launch
 from pytest_nki.core.settings import LaunchOptions
 from pytest_nki.emulator.execute import execute
 
-with provided_modules():
+with provided_modules(even_over_sdk=True):
     import nki
     import nki.isa as nisa
     import nki.language as nl

@@ -1,4 +1,4 @@
-"""The dtypes of ``nki.language`` and ``nki.dtype``."""
+"""The dtypes of ``nki.language``."""
 
 from pytest_nki.emulator.dtypes import TYPES, NkiType
 

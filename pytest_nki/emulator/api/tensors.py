@@ -1,10 +1,19 @@
 """Tensors and buffers in ``nki.language``."""
 
-from pytest_nki.emulator.memory.allocation import ndarray
+import os
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.emulator.arithmetic.casts import cast
+from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.memory.allocation import holding, ndarray
 from pytest_nki.emulator.memory.indexing import DynamicSlice, ds
 from pytest_nki.emulator.memory.storage import HBM, ON_CHIP, MemoryRegion
 from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.memory.views import checked_type
 from pytest_nki.emulator.objects import NKIObject
+from pytest_nki.emulator.state import current_core
 
 __all__ = [
     "DynamicSlice",
@@ -21,6 +30,7 @@ __all__ = [
     "private_hbm",
     "psum",
     "sbuf",
+    "shared_constant",
     "shared_hbm",
 ]
 
@@ -44,3 +54,16 @@ def is_psum(buffer: object) -> bool:
 
 def is_sbuf(buffer: object) -> bool:
     return buffer is sbuf
+
+
+def shared_constant(constant: Any, dtype: object = None) -> NkiTensor:
+    """``dtype`` left the API in NKI 0.3."""
+    is_path = isinstance(constant, (str, os.PathLike))
+    values = np.load(constant, allow_pickle=False) if is_path else np.asarray(constant)
+    element = checked_type(values.dtype if dtype is None else dtype)
+    if not values.size:
+        refuse("tile-shape", "a shared constant cannot be empty")
+    if element.is_integer and values.dtype.kind in "iu":
+        values = values.astype(element.dtype)
+    core = current_core()
+    return holding(core, "", np.array(cast(values, element.dtype), order="C"), element, core.here())

@@ -25,7 +25,7 @@ def report_outside(
     indices = resolved.indices
     indices = indices.reshape((1,) * (outside.ndim - indices.ndim) + indices.shape)
     shared_axes = tuple(axis for axis, size in enumerate(indices.shape) if size == 1)
-    outside = outside.any(axis=shared_axes, keepdims=True)
+    outside = np.asarray(outside.any(axis=shared_axes, keepdims=True))
     first = np.unravel_index(outside.argmax(), outside.shape)
     more = int(outside.sum()) - 1
     place = f" in partition {first[0]}" if resolved.indices.ndim else ""

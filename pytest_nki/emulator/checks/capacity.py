@@ -15,7 +15,7 @@ import numpy as np
 from pytest_nki.core.device import HBM_BYTES
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.text import byte_size
-from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
 from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF, Label, MemoryRegion, Watcher
 from pytest_nki.emulator.state import Core
 
@@ -48,7 +48,8 @@ def check_tile(core: Core, label: Label) -> tuple[Watcher, ...]:
     capacity = capacity_of(core, label.buffer)
     if label.row_bytes > capacity:
         fits_host = label.row_bytes * label.shape[0] < host_limit()
-        (rule if fits_host else refuse)(
+        rule_or_refusal(
+            fits_host,
             f"{label.buffer.name}-overflow",
             f"{label} needs {label.row_bytes:,} bytes of each partition, but "
             f"{label.buffer.name} has {capacity:,} on {core.device.name}",

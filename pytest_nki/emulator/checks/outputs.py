@@ -15,12 +15,12 @@ _MOST_ORIGINS = 5
 
 def check_output(core: Core, name: str, tensor: NkiTensor) -> None:
     """Check a returned tensor, or an argument that the kernel wrote."""
-    label = tensor.storage.label
-    title = f"{name}, {label}," if label.site else f"the argument {label}"
-    marks = np.broadcast_to(marks_of(tensor.storage.undefined, tensor), tensor.shape)
-    if tensor.storage.undefined and marks.any():
+    found = marks_of(tensor.storage.undefined, tensor)
+    if not isinstance(found, int) or found:
+        title = _title(name, tensor)
+        marks = np.broadcast_to(found, tensor.shape)
         if (unwritten := marks == UNWRITTEN).any():
-            _report_unwritten(tensor, title, unwritten)
+            _report_unwritten(core, tensor, title, unwritten)
         for _ in range(_MOST_ORIGINS):
             mark = int(marks.max())
             if mark <= UNWRITTEN:
@@ -29,13 +29,19 @@ def check_output(core: Core, name: str, tensor: NkiTensor) -> None:
             report_garbage(core, mark, "an output", f"{title} holds it in {_region(garbage)}")
             marks = np.where(garbage, 0, marks)
     if core.run.launch.options.fail_on_nan:
-        nans.check_output(core, title, tensor)
+        nans.check_output(core, _title(name, tensor), tensor)
 
 
-def _report_unwritten(tensor: NkiTensor, title: str, unwritten: Array) -> None:
+def _title(name: str, tensor: NkiTensor) -> str:
+    label = tensor.storage.label
+    return f"{name}, {label}," if label.site else f"the argument {label}"
+
+
+def _report_unwritten(core: Core, tensor: NkiTensor, title: str, unwritten: Array) -> None:
     storage = tensor.storage
     notes = [f"it was last written at {storage.last_write}"] if storage.last_write else []
-    if storage.written_dynamically:
+    data_decide = storage.written_dynamically or core.run.skipped_code
+    if data_decide:
         notes.append("an indirect store or a dynamic loop writes it, so the data decide how much")
     report(
         "unwritten-output",
@@ -45,7 +51,7 @@ def _report_unwritten(tensor: NkiTensor, title: str, unwritten: Array) -> None:
         else "store the result into it with nisa.dma_copy",
         evidence=[f"{title} is unwritten in {_region(unwritten)}"],
         notes=notes,
-        severity="warning" if storage.written_dynamically else "error",
+        severity="warning" if data_decide else "error",
         site=storage.label.site,
     )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.checks import capacity, nans
+from pytest_nki.emulator.checks import capacity, nans, overlap, races
 from pytest_nki.emulator.checks.definedness import UNWRITTEN
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.findings import refuse
@@ -43,11 +43,11 @@ class _Plan(NamedTuple):
 
 
 class _SharedTensors:
-    """At LNC 2, the cores' matching allocations in shared HBM are one tensor."""
+    """The matching allocations that the programs of a launch make in shared HBM are one tensor."""
 
     def __init__(self) -> None:
         self.made: Counter[object] = Counter()
-        self.waiting: dict[object, NkiTensor] = {}
+        self.waiting: dict[object, tuple[NkiTensor, int]] = {}
 
 
 def ndarray(
@@ -79,27 +79,28 @@ def ndarray(
             nans.watchers(core, label),
         )
     label = plan.label
-    if address is None:
-        memory = np.zeros(label.shape, label.dtype.dtype)
-        storage = Storage(label, memory, UNWRITTEN)
-        tensor = _new(NkiTensor)
-        tensor.array = memory
-        tensor.storage = storage
-        tensor.shape = label.shape
-        tensor.strides = plan.strides
-        tensor.offset = 0
-        tensor.dtype = label.dtype
-        tensor.buffer = label.buffer
-        tensor.dynamic = None
-        tensor.on_chip = tensor.whole = True
-        storage.before_read = storage.before_write = plan.on_access
-        storage.after_write = plan.after_write
-        storage.slot = len(core.tile_labels)
-        core.tile_labels.append(label)
-        core.first_use.append(0)
-        core.last_use.append(0)
-        return tensor
-    return ndarray(shape, dtype, buffer, name)
+    if address is not None and (placed := overlap.place(core, label, address)):
+        placed.after_write += plan.after_write
+        return _whole(placed)
+    memory = np.zeros(label.shape, label.dtype.dtype)
+    storage = Storage(label, memory, UNWRITTEN)
+    storage.before_read = storage.before_write = plan.on_access
+    storage.after_write = plan.after_write
+    storage.slot = len(core.tile_labels)
+    core.tile_labels.append(label)
+    core.first_use.append(0)
+    core.last_use.append(0)
+    tensor = _new(NkiTensor)
+    tensor.array = memory
+    tensor.storage = storage
+    tensor.shape = label.shape
+    tensor.strides = plan.strides
+    tensor.offset = 0
+    tensor.dtype = label.dtype
+    tensor.buffer = label.buffer
+    tensor.dynamic = None
+    tensor.on_chip = tensor.whole = True
+    return tensor
 
 
 def holding(core: Core, name: str, values: Array, dtype: NkiType, site: Site | None) -> NkiTensor:
@@ -126,15 +127,19 @@ def _label(shape: Any, dtype: Any, buffer: Any, name: str, site: Site) -> Label:
 
 
 def _in_hbm(core: Core, label: Label) -> NkiTensor:
-    if core.run.lnc == 1 or label.buffer is not SHARED_HBM:
+    programs = prod(core.grid)
+    if programs == 1 or label.buffer is not SHARED_HBM:
         return _fresh_in_hbm(core, label)
     shared = core.run.part(_SharedTensors)
     kind = label.name, label.shape, label.dtype
-    shared.made[core.index, kind] += 1
-    key = kind, shared.made[core.index, kind]
+    shared.made[core.program, kind] += 1
+    key = kind, shared.made[core.program, kind]
     if key in shared.waiting:
-        return shared.waiting.pop(key)
-    tensor = shared.waiting[key] = _fresh_in_hbm(core, label)
+        tensor, takers = shared.waiting.pop(key)
+    else:
+        tensor, takers = _fresh_in_hbm(core, label), 0
+    if takers + 1 < programs:
+        shared.waiting[key] = tensor, takers + 1
     return tensor
 
 
@@ -145,6 +150,8 @@ def _fresh_in_hbm(core: Core, label: Label) -> NkiTensor:
 
 def _watched(core: Core, storage: Storage) -> NkiTensor:
     storage.after_write = nans.watchers(core, storage.label)
+    if core.run.lnc > 1 and storage.label.buffer is SHARED_HBM:
+        races.watch(storage)
     return _whole(storage)
 
 

@@ -7,7 +7,7 @@ both report "Out-of-bound access for tensor".
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
 from pytest_nki.emulator.memory.addressing import ScalarOffset, is_runtime_value
 from pytest_nki.emulator.memory.views import checked_axis, whole_number
 
@@ -138,7 +138,8 @@ def _span(tensor: "NkiTensor", axis: int, part: slice) -> tuple[int, int, int]:
         and (chosen[-1] + chosen.step if chosen else size) < stop
     )
     if past_end or (start is not None and not -size <= start < size):
-        (rule if chosen else refuse)(
+        rule_or_refusal(
+            bool(chosen),
             "static-oob",
             _outside(tensor, axis, text),
             f"NKI does not clip slices as NumPy does: end a ragged last tile at min(stop, {size})",

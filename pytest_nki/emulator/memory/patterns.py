@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
 from pytest_nki.emulator.instruction import needs_generation
 from pytest_nki.emulator.memory.addressing import (
     Addressing,
@@ -131,7 +131,8 @@ def _bounded(
         if shape[0] == 1 or isinstance(dynamic, VectorOffset):
             strides = (row, *strides[1:])
         elif strides[0] != row:
-            (refuse if strides[0] % row else rule)(
+            rule_or_refusal(
+                strides[0] % row == 0,
                 "tile-shape",
                 f"the first step of a pattern on {label} must be {row}, its elements per "
                 f"partition, but it is {strides[0]}",

@@ -12,7 +12,7 @@ class VirtualRegister:
         self.frozen = frozen  # a loop's own counter
         self.undefined = 0  # see checks.definedness
         self.last_write: Site | None = None
-        self.tested_in: object = None  # the `while` that it is keeping alive
+        self.looping = False  # a `while` on it is under way
 
     def decide(self, what: str) -> int:
         """The value, for something that must not rest on garbage."""

@@ -47,11 +47,7 @@ class Marks:
             cells = cells.max(axis=-1)
         if not cells.size:
             return self._value
-        if self._value == 0:
-            uniform = not cells.any()
-        else:
-            uniform = bool((cells == self._value).all())
-        if not uniform:
+        if (cells != self._value).any() if self._value else cells.any():
             return cells.copy()
         if selector is None:
             self._remember(box)
@@ -114,7 +110,9 @@ class Marks:
         offset, shape, strides, itemsize = box
         if self._cells is None:
             self._granule = gcd(itemsize, self._nbytes)
-            self._cells = np.full(self._nbytes // self._granule, self._fill, MARK)
+            self._cells = np.zeros(self._nbytes // self._granule, MARK)
+            if self._fill:
+                self._cells.fill(self._fill)
         elif itemsize < self._granule:
             self._cells = self._cells.repeat(self._granule // itemsize)
             self._granule = itemsize
@@ -140,10 +138,12 @@ def _join(first: Box, second: Box) -> Box | None:
     return None
 
 
+def box_of(view: "NkiTensor") -> Box:
+    return view.offset, view.shape, view.strides, view.dtype.itemsize
+
+
 def marks_of(shadow: Marks | int, view: "NkiTensor", selector: Any = None) -> Array | int:
-    if isinstance(shadow, int):
-        return shadow
-    return shadow.get((view.offset, view.shape, view.strides, view.dtype.itemsize), selector)
+    return shadow if isinstance(shadow, int) else shadow.get(box_of(view), selector)
 
 
 def marked(
@@ -154,4 +154,4 @@ def marked(
         return marks
     if isinstance(shadow, int):
         shadow = Marks(view.storage.nbytes, shadow)
-    return shadow.put((view.offset, view.shape, view.strides, view.dtype.itemsize), selector, marks)
+    return shadow.put(box_of(view), selector, marks)

@@ -102,3 +102,15 @@ class Storage:
         self.before_read: tuple[Watcher, ...] = ()
         self.before_write: tuple[Watcher, ...] = ()
         self.after_write: tuple[Watcher, ...] = ()
+
+    def in_memory(
+        self, offset: int, strides: tuple[int, ...], itemsize: int
+    ) -> tuple[int, list[int]]:
+        """A view's offset and strides as bytes of ``memory``."""
+        start = offset * itemsize
+        steps = [stride * itemsize for stride in strides]
+        if self.pitch != self.row_bytes:
+            partition, start = divmod(start, self.row_bytes)
+            start += partition * self.pitch
+            steps[0] = steps[0] // self.row_bytes * self.pitch
+        return self.start + start, steps

@@ -87,16 +87,8 @@ class NkiTensor:
         storage = self.storage
         if dynamic is not None or not storage.nbytes:
             return
-        itemsize = self.dtype.itemsize
-        start = self.offset * itemsize
-        steps = [stride * itemsize for stride in self.strides]
-        if storage.pitch != storage.row_bytes:
-            partition, start = divmod(start, storage.row_bytes)
-            start += partition * storage.pitch
-            steps[0] = steps[0] // storage.row_bytes * storage.pitch
-        self.array = np.ndarray(
-            self.shape, self.dtype.dtype, storage.memory, storage.start + start, steps
-        )
+        start, steps = storage.in_memory(self.offset, self.strides, self.dtype.itemsize)
+        self.array = np.ndarray(self.shape, self.dtype.dtype, storage.memory, start, steps)
         self.whole = self.array.nbytes == storage.nbytes and is_dense(self.shape, self.strides)
 
     @property

@@ -1,7 +1,9 @@
 """The last instructions of a launch, and the operands of the one that failed."""
 
 import inspect
+from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from pytest_nki.emulator.state import Call, Core, Run
@@ -20,13 +22,17 @@ def freeze_history(core: Core) -> None:
             _keep_operand(run, name, operand)
 
 
-def describe_history(run: Run) -> list[str]:
+def history_of(run: Run) -> Callable[[], list[str]]:
     calls = _recent_calls(run) if run.history_at_fault is None else run.history_at_fault
+    return partial(_describe, calls, run.lnc)
+
+
+def _describe(calls: list[tuple[int, Call]], lnc: int) -> list[str]:
     lines = []
     for index, call in calls:
         site, definition, _, _ = call
         arguments = ", ".join(f"{name}={_shown(each)}" for name, each in _arguments(call).items())
-        core = f"core {index}: " if run.lnc > 1 else ""
+        core = f"core {index}: " if lnc > 1 else ""
         lines.append(f"{core}{site}: {definition.__name__}({arguments})")
     return lines
 

@@ -1,0 +1,50 @@
+"""What a kernel returns, as arrays."""
+
+from typing import Any
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.findings import refuse, report
+from pytest_nki.emulator.memory.storage import SHARED_HBM, Storage
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.runtime.arguments import map_leaves
+from pytest_nki.emulator.state import Core
+
+
+def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
+    """The tensors in a return value, in order, once they are fit to be outputs."""
+    tensors: list[NkiTensor] = []
+    map_leaves(returned, "", lambda tensor, _: tensors.append(tensor))
+    for tensor in tensors:
+        if not isinstance(tensor, NkiTensor) or tensor.dynamic is not None:
+            kind = "an indirect view" if isinstance(tensor, NkiTensor) else "a NumPy array"
+            refuse("wrong-buffer", f"the kernel returns {kind}, not a tensor in shared HBM")
+        # Source: the NKI migration guide, "Output tensors must use nl.shared_hbm".
+        if tensor.on_chip or not (tensor.buffer is SHARED_HBM or core.legacy):
+            report(
+                "wrong-buffer",
+                f"the kernel returns {tensor.storage.label}, which is in {tensor.buffer.name}",
+                "allocate outputs with buffer=nl.shared_hbm, and store into them",
+                site=tensor.storage.label.site,
+            )
+    if not tensors and core.tick and not core.legacy:
+        # Source: two public reports that the compiler refuses this. AWS's docs do not say so.
+        report(
+            "unwritten-output",
+            "the kernel returns no tensor, which the compiler is reported to refuse",
+            "return the output, or the argument that the kernel writes",
+            severity="warning",
+            site=core.site,
+        )
+    return tensors
+
+
+def as_arrays(returned: Any) -> Any:
+    handed_out: set[Storage] = set()
+
+    def array_of(tensor: NkiTensor, _: str) -> Array:
+        storage, array = tensor.storage, tensor.array
+        own = storage.label.site is not None and storage not in handed_out
+        handed_out.add(storage)
+        return array if own and tensor.whole and array.flags.c_contiguous else array.copy()
+
+    return map_leaves(returned, "", array_of)
