@@ -1,0 +1,91 @@
+"""Compiles a kernel to a NEFF with AWS's SDK, and runs it on a NeuronCore."""
+
+import contextlib
+import shutil
+import threading
+
+from pytest_nki.backends.neuron.compiler import Compiler
+from pytest_nki.backends.neuron.program import Program, arrays_of, tensor_specs
+from pytest_nki.backends.neuron.runtime import Runtime
+from pytest_nki.backends.neuron.sdk import Sdk
+from pytest_nki.backends.neuron.session import usable_hardware
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.errors import NkiError
+from pytest_nki.core.launch import Launch, LaunchResult, TensorSpec
+from pytest_nki.core.settings import Settings
+
+
+class NeuronBackend:
+    name = "neuron"
+
+    def __init__(self) -> None:
+        self._sdk = Sdk()
+        self._compiler: Compiler = Compiler(self._sdk, lambda each: self._runtime.lend_core(each))
+        self._runtime = Runtime(self._sdk, self._compiler.probe_program)
+        self._one_at_a_time = threading.Lock()
+
+    def run(self, launch: Launch) -> LaunchResult:
+        result = LaunchResult()
+        try:
+            with self._one_at_a_time:
+                self._fill_in(result, launch)
+        except NkiError as error:
+            result.diagnostics = error.diagnostics
+            with contextlib.suppress(OSError, NkiError):
+                _put_neff_in_folder(result, launch)
+        except OSError as error:
+            message = f"cannot write the files of this launch: {error}"
+            advice = "free some space there, or move them with --nki-artifacts-dir and TMPDIR"
+            result.diagnostics = [Diagnostic.of("artifacts-unwritable", message, help=advice)]
+        return result
+
+    def looks_for(self, code: str) -> bool:
+        return code.startswith(("NRT_", "NCC_")) or code in ("kernel-exception", "worker-crash")
+
+    def nki_version(self, settings: Settings) -> str | None:
+        try:
+            return self._sdk.facts("compiler", settings.compiler_python).versions.get("nki")
+        except NkiError:
+            return None
+
+    def close(self) -> None:
+        try:
+            self._runtime.close()
+        finally:
+            self._compiler.close()
+
+    def _fill_in(self, result: LaunchResult, launch: Launch) -> None:
+        settings, executes = launch.settings, launch.mode != "compile"
+        if executes:
+            usable_hardware(launch.device.name)
+        if isinstance(launch.compiled, Program):
+            program = launch.compiled
+        elif launch.kernel is None:
+            program = self._compiler.adopt(launch)
+        else:
+            # Nobody should sit through a compile to learn that its NEFF cannot be run.
+            program = self._compiler.compile(
+                launch,
+                result,
+                lambda: executes and self._sdk.require_runtime(settings.runtime_python),
+            )
+        arrays = arrays_of(launch)
+        result.compiled, result.neff = program, program.neff
+        result.versions |= program.versions
+        result.input_specs = {name: TensorSpec(a.shape, a.dtype) for name, a in arrays.items()}
+        result.output_specs = tensor_specs(program.interface.outputs)
+        # A warm launch that passes writes nothing, unless it is asked to.
+        if (
+            not executes
+            or settings.keep_artifacts
+            or settings.profile
+            or result.neff_cached is False
+        ):
+            _put_neff_in_folder(result, launch)
+        if executes:
+            self._runtime.run(launch, program, arrays, result)
+
+
+def _put_neff_in_folder(result: LaunchResult, launch: Launch) -> None:
+    if result.neff is not None and result.neff != (kept := launch.folder() / "kernel.neff"):
+        result.neff = shutil.copyfile(result.neff, kept)

@@ -1,0 +1,223 @@
+"""One compile: a fresh process and a fresh folder for each attempt, and the reason if it fails."""
+
+import contextlib
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pytest_nki.backends.neuron.environment import private_places, process_environment
+from pytest_nki.backends.neuron.leases import Lease
+from pytest_nki.backends.neuron.progress import Progress
+from pytest_nki.backends.workers import failures
+from pytest_nki.backends.workers.compiler_main import FENCE_MESSAGE
+from pytest_nki.backends.workers.process import (
+    Worker,
+    WorkerCrashedError,
+    WorkerHungError,
+    WorkerRaisedError,
+    last_lines,
+)
+from pytest_nki.backends.workers.serving import Raised
+from pytest_nki.backends.workers.wire import Message
+from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.dtypes import dtype_name
+from pytest_nki.core.errors import NkiError, NkiSetupError, error_for
+from pytest_nki.core.launch import Launch
+from pytest_nki.core.transport.packed import PackedCall
+from pytest_nki.diagnostics.neff import read_neff
+
+DEFAULT_TIMEOUT_S = 3600.0
+
+_COMPILER_LOG_BYTES = 4 * 1024**2
+_WANTED_A_RUNTIME = re.compile(
+    rf"{FENCE_MESSAGE}|nki\.runtime is not available|NRT Error|nrt_init|libnrt"
+)
+_COMPILER_SPOKE = re.compile(r"\bNCC_[A-Z]{4}[0-9]{3}|NCCError|[Cc]ompilation failed")
+_INTERFACE_CHANGED = ("AttributeError", "ImportError", "NotImplementedError", "TypeError")
+
+
+@dataclass
+class Built:
+    neff: Path
+    report: dict[str, Any]  # what the SDK said of the outputs; empty on the documented route
+    notices: list[str]
+
+
+@dataclass
+class _Attempt:
+    artifacts: Path
+    output: str = ""
+    raised: Raised | None = None
+    report: dict[str, Any] = field(default_factory=dict)
+
+    def mentions(self, pattern: str | re.Pattern[str]) -> bool:
+        return bool(re.search(pattern, self.raised.traceback if self.raised else ""))
+
+
+@dataclass
+class CompileJob:
+    launch: Launch
+    packed: PackedCall | None  # None: the kernel that probes a core
+    variables: Mapping[str, str]
+    folder: Path
+    lease_core: Callable[[], Lease] | None = None
+    attempts: int = 0
+
+    def run(self) -> Built:
+        notices = []
+        private_interface = True
+        attempt = self._attempt(private_interface=True)
+        if _blames_the_interface(attempt):
+            private_interface = False
+            attempt = self._attempt(private_interface=False)
+        if not _neff_of(attempt) and "NCC_EVRF059" in _all_text(attempt):
+            notices.append(f"{self.launch.name} was traced twice, after NCC_EVRF059")
+            attempt = self._attempt(private_interface=private_interface)
+        if not _neff_of(attempt) and attempt.mentions(_WANTED_A_RUNTIME) and self.lease_core:
+            # This SDK leaves no NEFF unless it can run the kernel too, so lend it a core.
+            lease = self.lease_core()
+            try:
+                attempt = self._attempt(private_interface=False, lease=lease)
+            finally:
+                lease.release()
+        if neff := _neff_of(attempt):
+            return Built(neff, attempt.report, notices)
+        raise self._failure(attempt)
+
+    def _attempt(self, *, private_interface: bool, lease: Lease | None = None) -> _Attempt:
+        artifacts = self._fresh_folder()
+        attempt = _Attempt(artifacts)
+        python = self.launch.settings.compiler_python
+        variables = {**self.variables, "NKI_ARTIFACTS_DIR": str(artifacts)}
+        if lease:
+            variables["NEURON_RT_VISIBLE_CORES"] = str(lease.slot.runtime_id)
+        worker = Worker(
+            python,
+            "pytest_nki.backends.workers.compiler_main",
+            lambda scratch: process_environment(python, variables | private_places(scratch)),
+            lease.descriptors if lease else (),
+        )
+        options = {"private_interface": private_interface, "fenced": lease is None}
+        request = self._request(options | {"scratch": str(worker.scratch)})
+        timeout = self.launch.settings.compile_timeout or DEFAULT_TIMEOUT_S
+        activity = f"compiling {self.launch.name} for {self.launch.device.name}"
+        with contextlib.closing(worker):
+            try:
+                reply = worker.ask(request, timeout, Progress(self.launch.progress, activity))
+                attempt.report = reply.data
+            except WorkerRaisedError as error:
+                attempt.raised = error.raised
+            except WorkerCrashedError as error:
+                output = self._collect(worker, attempt)
+                raise error_for([failures.crash("compiler's", str(error), output)]) from None
+            except WorkerHungError:
+                worker.stop(patience=0)
+                raise _timed_out(activity, timeout, self._collect(worker, attempt)) from None
+            self._collect(worker, attempt)
+        return attempt
+
+    def _fresh_folder(self) -> Path:
+        # Earlier attempts stay where they are: the compiler refers to its files by absolute path.
+        while True:
+            self.attempts += 1
+            name = "compiler" if self.attempts == 1 else f"compiler-{self.attempts}"
+            if not (self.folder / name).exists():
+                return self.folder.absolute() / name
+
+    def _request(self, options: dict[str, Any]) -> Message:
+        job = options | {"lnc": self.launch.options.lnc, "legacy": False, "manifest": None}
+        if self.packed is None or self.launch.kernel is None:
+            return Message(job)
+        arrays, tensors = self.packed.arrays, self.packed.tensors
+        blanks = {name: (arrays[name].shape, dtype_name(arrays[name].dtype)) for name in tensors}
+        job |= {"legacy": self.launch.kernel.legacy, "manifest": self.packed.manifest}
+        constants = {name: array for name, array in arrays.items() if name not in blanks}
+        return Message(job | {"blanks": blanks}, constants)
+
+    def _collect(self, worker: Worker, attempt: _Attempt) -> str:
+        worker.stop()
+        attempt.output = worker.new_output()
+        saved = worker.scratch / "file.neff"  # by the legacy API
+        if saved.exists():
+            attempt.artifacts.mkdir(exist_ok=True)
+            shutil.copyfile(saved, attempt.artifacts / "kernel.neff")
+        expected = attempt.raised is None or FENCE_MESSAGE in attempt.raised.traceback
+        text = attempt.output + (
+            attempt.raised.traceback if attempt.raised and not expected else ""
+        )
+        if text:
+            with (self.folder / "compile.log").open("a", errors="backslashreplace") as log:
+                log.write(text)
+        return attempt.output
+
+    def _failure(self, attempt: _Attempt) -> NkiError:
+        if attempt.raised is None or attempt.mentions(_WANTED_A_RUNTIME):
+            evidence = last_lines(f"{attempt.output}\n{attempt.raised or ''}")
+            message = f"the SDK left no NEFF for {self.launch.name} in NKI_ARTIFACTS_DIR"
+            advice = "use SDK 2.32 or later; `pytest-nki doctor` shows the versions"
+            return NkiSetupError(
+                Diagnostic.of("backend-unavailable", message, evidence=evidence, help=advice)
+            )
+        text = _all_text(attempt)
+        found = failures.refusal(attempt.raised, text)
+        missing = re.search(r"Kernel file ['\u2018\"]([^'\u2019\"\n]+)", text)
+        if found[0].code == "NCC_EVRF059" and missing:
+            path = PurePosixPath(missing[1])
+            found[0].notes += [
+                f"{path.name} was looked for at {path}, and at {path.parent.name}/{path.name} "
+                "below the folder that neuronx-cc started in",
+                "a second compile, from a clean trace in a new folder, failed too",
+            ]
+        return error_for(found)
+
+
+def _neff_of(attempt: _Attempt) -> Path | None:
+    """The documented route ends in an exception even when it works, so the file decides."""
+    found = [attempt.artifacts / "kernel.neff"]
+    found += sorted(attempt.artifacts.rglob("*.neff"), key=lambda path: (len(path.parts), path))
+    neff = next((path for path in found if path.is_file() and path.stat().st_size), None)
+    if neff is None or attempt.raised is None or attempt.mentions(_WANTED_A_RUNTIME):
+        return neff
+    if attempt.raised.own_frames or _COMPILER_SPOKE.search(str(attempt.raised)):
+        return None
+    try:
+        read_neff(neff)
+    except NkiError:
+        return None
+    return neff
+
+
+def _blames_the_interface(attempt: _Attempt) -> bool:
+    raised = attempt.raised
+    if _neff_of(attempt):
+        return False
+    if raised is None:
+        return True
+    from_the_sdk = bool(raised.frames) and not raised.own_frames
+    return (
+        from_the_sdk and raised.kind in _INTERFACE_CHANGED and not attempt.mentions(FENCE_MESSAGE)
+    )
+
+
+def _all_text(attempt: _Attempt) -> str:
+    """The compiler's code is at times only in its own log."""
+    texts = [attempt.output, attempt.raised.text if attempt.raised else ""]
+    for path in sorted(attempt.artifacts.rglob("log-neuron-cc.txt"))[:4]:
+        with contextlib.suppress(OSError), path.open("rb") as log:
+            log.seek(max(0, path.stat().st_size - _COMPILER_LOG_BYTES))
+            texts.append(log.read().decode(errors="replace"))
+    return "\n".join(texts)
+
+
+def _timed_out(activity: str, timeout: float, output: str) -> NkiSetupError:
+    return NkiSetupError(
+        Diagnostic.of(
+            "compile-timeout",
+            f"{activity} was stopped after {timeout:g} s",
+            evidence=last_lines(output, 5),
+            help="raise --nki-compile-timeout, or unroll less: loops unroll as they are traced",
+        )
+    )

@@ -1,0 +1,65 @@
+"""What the workers that import AWS's ``nki`` have in common."""
+
+import functools
+import importlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pytest_nki.core.errors import setup_error
+from pytest_nki.core.kernel import Kernel
+
+Call = tuple[Kernel, tuple[Any, ...], dict[str, Any]]
+
+
+def without_partials(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    """The SDK reads a kernel's source, so it needs the function itself."""
+    function = kernel.function
+    while isinstance(function, functools.partial):
+        args, kwargs = (*function.args, *args), function.keywords | kwargs
+        function = function.func
+    return replace(kernel, function=function), args, kwargs
+
+
+def import_api(*, legacy: bool) -> Any:
+    if not legacy:
+        return importlib.import_module("nki")
+    try:
+        return importlib.import_module("neuronxcc.nki")
+    except ImportError as error:
+        raise setup_error(
+            "backend-unavailable",
+            "the kernel is written for neuronxcc.nki, which the installed SDK does not have "
+            f"({error}); SDK 2.34 removed it",
+            "point --nki-compiler-python at an SDK up to 2.33, or use --nki-backend=emulator",
+        ) from None
+
+
+def restore_variables(wanted: Mapping[str, str]) -> None:
+    """Undo what a kernel's module set as it loaded: the run's settings win."""
+    for name in ("NKI_SIMULATOR", "NEURON_CC_FLAGS"):
+        os.environ.pop(name, None)
+    os.environ.update(wanted)
+
+
+def neuron_variables() -> dict[str, str]:
+    return {key: text for key, text in os.environ.items() if key.startswith(("NEURON_", "NKI_"))}
+
+
+def on_grid(decorated: Any, kernel: Kernel, lnc: int) -> Callable[..., Any]:
+    """Apply the brackets of ``kernel[...]`` to what the SDK's decorator returned."""
+    if not kernel.legacy:
+        subscript: Any = lnc if lnc > 1 else None
+    else:
+        language = importlib.import_module("neuronxcc.nki.language")
+        axes = kernel.grid or ((("nc", lnc),) if lnc > 1 else ())
+        subscript = tuple(_axis(language, axis) for axis in axes) or None
+    callable_kernel: Callable[..., Any] = decorated if subscript is None else decorated[subscript]
+    return callable_kernel
+
+
+def _axis(language: Any, axis: Any) -> Any:
+    if isinstance(axis, tuple | list) and axis[0] in ("nc", "spmd_dim"):
+        return getattr(language, axis[0])(*(_axis(language, part) for part in axis[1:]))
+    return axis

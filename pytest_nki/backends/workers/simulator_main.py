@@ -1,0 +1,31 @@
+"""The worker that runs kernels on AWS's simulator."""
+
+from pytest_nki.backends.workers import sdk_calls
+from pytest_nki.backends.workers.remote_call import received_call
+from pytest_nki.backends.workers.serving import serve
+from pytest_nki.backends.workers.wire import Message
+from pytest_nki.core.errors import setup_error
+
+
+def _simulate(request: Message) -> Message:
+    variables = sdk_calls.neuron_variables()
+    api = sdk_calls.import_api(legacy=request.data["legacy"])
+    with received_call(request) as call:
+        sdk_calls.restore_variables(variables)
+        kernel, args, kwargs = sdk_calls.without_partials(call.kernel, call.args, call.kwargs)
+        jitted = sdk_calls.on_grid(api.jit(kernel.function), kernel, request.data["lnc"])
+        if kernel.legacy:
+            outputs = api.simulate_kernel(jitted, *args, **kwargs)
+        elif hasattr(api, "simulate"):
+            outputs = api.simulate(jitted)(*args, **kwargs)
+        else:
+            raise setup_error(
+                "backend-unavailable",
+                "the installed nki has no simulator: nki.simulate came with SDK 2.29",
+                "update the SDK, or use --nki-backend=emulator",
+            )
+        return call.reply(outputs, update_arguments=request.data["executes"])
+
+
+def main(channel: int) -> None:
+    serve(channel, _simulate)

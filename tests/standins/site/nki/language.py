@@ -1,0 +1,3 @@
+from standin.emulated_api import publish
+
+publish(__name__)
