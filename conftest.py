@@ -1,5 +1,26 @@
-# NumPy cannot be loaded twice, and pytester unloads whatever an in-process run imported first.
-import ml_dtypes  # noqa: F401
-import numpy  # noqa: F401
+import pkgutil
+from importlib import import_module
+
+import pytest
+
+import pytest_nki
 
 pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(scope="session")
+def _loaded_once():
+    """pytester unloads what an in-process run imported first, and NumPy cannot load twice."""
+    import_module("ml_dtypes")
+    import_module("numpy.random")
+    for module in pkgutil.walk_packages(pytest_nki.__path__, "pytest_nki."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
+
+
+@pytest.fixture
+def pytester(_loaded_once, pytester, monkeypatch):
+    # Inner runs fail on purpose, and must not annotate our own CI job.
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
+        monkeypatch.delenv(name, raising=False)
+    return pytester
