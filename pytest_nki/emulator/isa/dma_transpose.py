@@ -1,0 +1,121 @@
+"""``dma_transpose``. The source of its rules is its reference, unless another is named."""
+
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.checks.definedness import moved
+from pytest_nki.emulator.checks.operands import check_buffer, check_dtype
+from pytest_nki.emulator.dtypes import uint32
+from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.instruction import count_dma, instruction, needs_generation
+from pytest_nki.emulator.isa import constants, dma_rules
+from pytest_nki.emulator.memory.access import in_bounds, read, write
+from pytest_nki.emulator.memory.addressing import VectorOffset
+from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
+from pytest_nki.emulator.memory.tensor import NkiTensor
+
+__all__ = ["dma_transpose"]
+
+_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
+_ROWS_AT_ONCE = 16
+
+
+@instruction("dma")
+def dma_transpose(
+    dst: NkiTensor,
+    src: NkiTensor,
+    axes: Any = None,
+    priority: Any = None,
+    dge_mode: constants.dge_mode = constants.dge_mode.unknown,
+    oob_mode: constants.oob_mode = constants.oob_mode.error,
+    name: str | None = None,
+) -> None:
+    if isinstance(priority, constants.dge_mode):  # NKI 0.3: (dge_mode, oob_mode, name)
+        oob_mode = dma_rules.chosen(constants.oob_mode.error, dge_mode, oob_mode)
+        priority, dge_mode = None, priority
+    check_buffer("dst", dst, SBUF)
+    dma_rules.check_dma_operand("src", src)
+    dma_rules.check_priority(priority)
+    _check_layout(dst, src, axes)
+    _check_descriptors(src, dma_rules.checked_dge_mode(dge_mode, src))
+    inside = None
+    if dma_rules.skips(oob_mode):
+        dma_rules.check_skip_is_indirect(src)
+        inside = in_bounds(src)
+
+    values, undefined = read(src, inside)
+    write(dst, _transposed(values), moved(undefined, _transposed), moved(inside, _transposed))
+    count_dma(values.nbytes if inside is None else int(np.count_nonzero(inside)) * src.itemsize)
+
+
+def _transposed(array: Array) -> Array:
+    return array.swapaxes(0, -1)
+
+
+def _check_layout(dst: NkiTensor, src: NkiTensor, axes: Any) -> None:
+    order = _AXES.get(src.ndim)
+    if order is None:
+        refuse("tile-shape", f"dma_transpose takes 2, 3 or 4 dimensions, but `src` is {src!r}")
+    if axes is not None and not (isinstance(axes, tuple | list) and tuple(axes) == order):
+        refuse("tile-shape", f"dma_transpose permutes {src.ndim} dimensions as {order}, not {axes}")
+    shape = tuple(src.shape[axis] for axis in order)
+    # NKI 0.3 padded `dst` with dimensions of 1, and AWS's library of that time relies on it.
+    if _without_ones(dst.shape) != _without_ones(shape) or dst.shape[0] != shape[0]:
+        refuse("tile-shape", f"the transpose of {src!r} has shape {shape}, but `dst` is {dst!r}")
+    if dst.dtype is not src.dtype:
+        dma_rules.check_transfer(dst, src)
+        rule(
+            "wrong-dtype", f"dma_transpose cannot convert {src.dtype} to {dst.dtype}", legacy=False
+        )
+
+
+def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _check_descriptors(src: NkiTensor, dge_mode: constants.dge_mode) -> None:
+    if isinstance(src.dynamic, VectorOffset):
+        _check_gather(src, src.dynamic.source)
+    elif dge_mode is constants.dge_mode.hwdge:
+        _check_two_bytes(src, "dma_transpose with dge_mode.hwdge")
+        rows = src.shape[0]
+        together = rows if src.ndim == 2 else rows * src.shape[-2]
+        if _ROWS_AT_ONCE % rows or together % _ROWS_AT_ONCE:
+            rule(
+                "tile-shape",
+                f"dge_mode.hwdge cannot transpose {src!r}: it takes 16 rows, or else 1, 2, 4 or 8 "
+                "whose product with the last dimension but one is a multiple of 16",
+                "leave dge_mode out",
+            )
+    # The DGE reference allows dge_mode.none, and AWS's library uses it.
+    elif dge_mode is constants.dge_mode.swdge and src.dynamic is None:
+        rule(
+            "unsupported-on-device",
+            "dge_mode.swdge transposes only through a run-time index",
+            "leave dge_mode out",
+        )
+
+
+def _check_two_bytes(src: NkiTensor, what: str) -> None:
+    if src.itemsize != 2:
+        rule("wrong-dtype", f"{what} moves 2-byte elements, but `src` is {src!r}")
+
+
+def _check_gather(src: NkiTensor, indices: NkiTensor) -> None:
+    what = "an indirect dma_transpose"
+    needs_generation(3, what)
+    _check_two_bytes(src, what)
+    check_dtype("vector_offset", indices, [uint32])
+    rows = indices.shape[0]
+    for holds, demand in (
+        (src.ndim < 4 or 1 in src.shape[1:3], "a middle dimension of 1"),
+        (src.shape[0] % _ROWS_AT_ONCE == 0, "a multiple of 16 rows"),
+        (indices.ndim == 2, "2-D indices"),
+        (rows % _ROWS_AT_ONCE == 0, "indices in a multiple of 16 partitions"),
+        (indices.free_size == 1 or rows == PARTITIONS, "one column of indices, or 128 partitions"),
+    ):
+        if not holds:
+            rule("tile-shape", f"{what} needs {demand}, but has {src!r} and indices {indices!r}")
+            return

@@ -1,0 +1,172 @@
+"""``nc_matmul``. The source of its rules is its reference, unless another is named."""
+
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator import dtypes
+from pytest_nki.emulator.arithmetic.casts import to_float32
+from pytest_nki.emulator.checks.definedness import Undefined, contracted, moved
+from pytest_nki.emulator.checks.operands import check_dtype, check_member
+from pytest_nki.emulator.findings import not_emulated, refuse, rule
+from pytest_nki.emulator.instruction import count_matmul, instruction, needs_generation
+from pytest_nki.emulator.isa import constants, matmul_rules
+from pytest_nki.emulator.isa.transpose import check_tensor_engine_result
+from pytest_nki.emulator.memory.access import read, write, write_matmul
+from pytest_nki.emulator.memory.storage import PARTITIONS
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.state import current_core
+
+__all__ = ["nc_matmul"]
+
+_PLAIN = constants.matmul_perf_mode.none
+_PERF_MODE_NAMES = {mode.value: mode for mode in constants.matmul_perf_mode}
+_FP8 = (dtypes.float8_e4m3, dtypes.float8_e5m2, dtypes.float8_e4m3fn)
+_NARROW = (dtypes.bfloat16, dtypes.float16, *_FP8)
+_WIDE = (dtypes.float32, dtypes.tfloat32)
+
+
+@instruction("tensor")
+def nc_matmul(
+    dst: NkiTensor,
+    stationary: NkiTensor,
+    moving: NkiTensor,
+    is_stationary_onezero: bool = False,
+    is_moving_onezero: bool = False,
+    is_transpose: bool = False,
+    accumulate: Any = None,
+    tile_position: Any = (),
+    tile_size: Any = (),
+    perf_mode: Any = _PLAIN,
+    name: str | None = None,
+) -> None:
+    if isinstance(accumulate, tuple | list):  # NKI 0.2: (tile_position, tile_size, perf_mode)
+        if isinstance(tile_size, constants.matmul_perf_mode):
+            perf_mode, tile_size = tile_size, ()
+        accumulate, tile_position, tile_size = None, accumulate, tile_position or tile_size
+    matmul_rules.check_placement(dst, stationary, moving)
+    _check_input_dtypes(stationary, moving)
+    if is_transpose:
+        check_tensor_engine_result(dst, stationary)
+    else:
+        matmul_rules.check_result_dtype(dst)
+
+    double_row = perf_mode is not _PLAIN and _is_double_row(perf_mode)
+    if double_row:
+        _check_double_row(stationary, moving, is_transpose)
+    rows, columns = stationary.free_size >> double_row, moving.free_size >> double_row
+    matmul_rules.check_sizes(dst, stationary, moving, rows, columns)
+    if tile_position or tile_size:
+        _, width = matmul_rules.checked_tiling(tile_position, tile_size, moving.shape[0], rows)
+        if double_row and width != PARTITIONS:
+            rule("unsupported-on-device", "double_row cannot be combined with column tiling")
+    if dst.dynamic or stationary.dynamic or moving.dynamic:
+        matmul_rules.check_indirection(dst, stationary, moving, tile_position)
+        _check_indirect_inputs(stationary, moving, is_transpose)
+
+    left, left_undefined = _read_matrix(stationary, rows)
+    right, right_undefined = _read_matrix(moving, columns)
+    if is_transpose and current_core().generation >= 3:
+        _route(dst, left, left_undefined, right, right_undefined, accumulate)
+    else:
+        product = multiply(to_float32(left), left_undefined, to_float32(right), right_undefined)
+        write_matmul(dst, *product, accumulate)
+    if not is_transpose:
+        count_matmul(left.size * columns)
+
+
+def multiply(
+    left: Array, left_undefined: Undefined, right: Array, right_undefined: Undefined
+) -> tuple[Array, Undefined]:
+    """``left.T @ right`` of float32 matrices, and which of its elements garbage reaches."""
+    undefined = contracted(left, left_undefined, right, right_undefined)
+    # Garbage that a written zero hides must not surface as NaN.
+    if left_undefined is not None:
+        left = np.where(left_undefined, np.float32(0), left)
+    if right_undefined is not None:
+        right = np.where(right_undefined, np.float32(0), right)
+    return left.T @ right, undefined
+
+
+def _read_matrix(tile: NkiTensor, columns: int) -> tuple[Array, Undefined]:
+    values, undefined = read(tile)
+    return values.reshape(-1, columns), moved(undefined, lambda marks: marks.reshape(-1, columns))
+
+
+def _route(
+    dst: NkiTensor,
+    data: Array,
+    undefined: Undefined,
+    selection: Array,
+    selection_undefined: Undefined,
+    accumulate: Any,
+) -> None:
+    """Transpose mode: each column of ``moving`` picks a row of ``stationary``, bit for bit."""
+    selection = to_float32(selection)
+    undefined = contracted(to_float32(data), undefined, selection, selection_undefined)
+    picks = selection != 0
+    if selection_undefined is None and (
+        picks.sum(axis=0).max() > 1 or (selection[picks] != 1).any()
+    ):
+        not_emulated(
+            "is_transpose=True with a `moving` tile that is not an identity or a permutation",
+            "pass an identity matrix, or leave is_transpose out",
+        )
+    result = data[picks.argmax(axis=0)].T
+    result[:, ~picks.any(axis=0)] = 0
+    if accumulate:
+        write_matmul(dst, to_float32(result), undefined, accumulate)
+    else:
+        write(dst, result, undefined, by_matmul=True)
+
+
+def _check_input_dtypes(stationary: NkiTensor, moving: NkiTensor) -> None:
+    left, right = stationary.dtype, moving.dtype
+    if left is right and (left is dtypes.float32 or left is dtypes.bfloat16):
+        return
+    check_dtype("stationary", stationary, _WIDE + _NARROW)
+    check_dtype("moving", moving, _WIDE + _NARROW)
+    if left.is_packed or right.is_packed:
+        refuse("wrong-dtype", "nc_matmul cannot read packed dtypes", "use nisa.nc_matmul_mx")
+    if left.is_float and right.is_float and (left.itemsize == 4) != (right.itemsize == 4):
+        rule(
+            "wrong-dtype",
+            f"a matmul cannot mix {left} with {right}: if one input has 32 bits, both must",
+            "convert one of them with nisa.tensor_copy",
+            legacy=False,
+        )
+    if left is dtypes.float8_e4m3fn or right is dtypes.float8_e4m3fn:
+        needs_generation(4, "a matmul of float8_e4m3fn")
+        if left is dtypes.float8_e4m3 or right is dtypes.float8_e4m3:
+            rule("wrong-dtype", "a matmul cannot mix float8_e4m3 with float8_e4m3fn")
+
+
+def _is_double_row(perf_mode: Any) -> bool:
+    if isinstance(perf_mode, str):  # AWS's kernel library passes the names.
+        perf_mode = _PERF_MODE_NAMES.get(perf_mode, perf_mode)
+    check_member("perf_mode", perf_mode, constants.matmul_perf_mode)
+    return perf_mode is not _PLAIN
+
+
+def _check_double_row(stationary: NkiTensor, moving: NkiTensor, is_transpose: bool) -> None:
+    needs_generation(3, "matmul_perf_mode.double_row")
+    for name, tile in ("stationary", stationary), ("moving", moving):
+        check_dtype(name, tile, _FP8)
+        if tile.shape[1] != 2:
+            refuse(
+                "tile-shape",
+                f"with double_row, the first free dimension of `{name}` must be 2, "
+                f"but it is {tile!r}",
+                "the contraction is split as [partitions, 2, columns]",
+            )
+    if is_transpose:  # Source: the Trainium2 architecture guide.
+        rule("unsupported-on-device", "double_row cannot be combined with is_transpose")
+
+
+def _check_indirect_inputs(stationary: NkiTensor, moving: NkiTensor, is_transpose: bool) -> None:
+    for name, tile in ("stationary", stationary), ("moving", moving):
+        if matmul_rules.index_of(tile):
+            check_dtype(name, tile, _NARROW)
+    if is_transpose and matmul_rules.index_of(moving):
+        rule("unsupported-on-device", "with is_transpose, `moving` cannot be an .indirect() view")
