@@ -63,19 +63,19 @@ def _decode(error: Exception, output: str) -> Diagnostic | None:
     frames = list(traceback.walk_tb(error.__traceback__))
     words = _words_of(error)
     is_from_sdk = bool(_SDK_ERROR_NAME.match(type(error).__name__)) or any(
-        _package_of(frame) in _SDK_PACKAGES for frame, _ in frames
+        _package_of(frame) in _SDK_PACKAGES for frame, _ in frames[-1:]
     )
     may_relay_sdk = type(error) is Exception or isinstance(
         error, RuntimeError | ImportError | OSError | subprocess.CalledProcessError
     )
-    if not (is_from_sdk or may_relay_sdk or _OPENS_WITH_CODE.match(words)):
+    kernel_line = _kernel_line(frames)
+    if not (is_from_sdk or kernel_line or may_relay_sdk or _OPENS_WITH_CODE.match(words)):
         return None
 
     # Imported late, since most failures in most suites never get this far.
     from pytest_nki.diagnostics.log_reader import diagnose_failure, shows_failure
 
     text = f"{type(error).__name__}: {words}"
-    kernel_line = _kernel_line(frames)
     is_opaque = isinstance(error, RuntimeError) and (is_from_sdk or _XLA_FAILURE.search(words))
     if shows_failure(text) or (is_opaque and not kernel_line):
         diagnostic = diagnose_failure(text, output)
@@ -109,8 +109,9 @@ def _package_of(frame: FrameType) -> str:
 def _kernel_line(frames: _Frames) -> SourceLine | None:
     """Code of the user's that NKI called is the kernel, or one of its helpers."""
     for index, (frame, _) in enumerate(frames):
-        if _package_of(frame) in _TRACING_PACKAGES and frame.f_code.co_name != "<module>":
-            return _last_line_of_user(frames[index:])
+        if _package_of(frame) in _TRACING_PACKAGES:
+            is_import = frame.f_code.co_name == "<module>"
+            return None if is_import else _last_line_of_user(frames[index:])
     return None
 
 

@@ -140,6 +140,11 @@ CASES = {
     "nrtpy-below-nki": Case(
         raised("nrtpy.NrtpyError: the tensor was freed", KERNEL_FRAME, SDK_FRAME),
         "runtime", None, None, "unknown", "tensor was freed"),
+    "c-program": Case(
+        "nrt_execute() failed with status 1006", "runtime", "NRT_EXEC_OOB", 1006, "kernel", "index"),
+    "csv-export": Case(
+        '"10:00:01","NRT Error NRT_RESOURCE(4): Failed to allocate tensor"',
+        "runtime", "NRT_RESOURCE", 4, "kernel or set-up", "allocate memory"),
     "busy": Case(
         nrt_error("NRT_FAILURE", 1, "initialize NRT runtime") + BUSY,
         "setup", "NRT_FAILURE", 1, "set-up", "another process holds"),

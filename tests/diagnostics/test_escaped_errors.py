@@ -86,6 +86,12 @@ def test_an_unrelated_failure_is_left_alone(error, output):
     assert decode_escaped(caught(throw, error), output) is None
 
 
+def test_the_users_own_failure_below_an_sdk_launcher_is_left_alone():
+    spawn = in_package("torch_xla.distributed", "lambda worker: worker()")
+    for error in (AssertionError(OOB_TEXT), RuntimeError("shapes differ")):
+        assert decode_escaped(caught(spawn, lambda error=error: throw(error)), OOB) is None
+
+
 def test_chains_are_followed_to_their_start():
     outer, middle = ValueError("step failed"), AssertionError("no result")
     outer.__context__, middle.__cause__ = middle, NrtError(OOB_TEXT)
@@ -141,3 +147,36 @@ def test_an_exception_that_cannot_be_printed_does_no_harm():
             raise TypeError
 
     assert decode_escaped(Unprintable(), "") is None
+
+
+def test_an_escaped_error_is_reported_and_meets_the_markers(pytester):
+    pytester.makepyfile(
+        f"""
+        import os
+        from pytest_nki import nki_expect_nan, nki_expect_oob
+
+        def launch():
+            os.write(2, {OOB.encode()!r})
+            raise RuntimeError({OOB_TEXT!r})
+
+        def test_unmarked():
+            launch()
+
+        @nki_expect_oob
+        def test_expected():
+            launch()
+
+        @nki_expect_nan
+        def test_another_expected():
+            launch()
+
+        @nki_expect_oob
+        def test_only_mentioned():
+            assert "fine" == {OOB_TEXT!r}
+        """
+    )
+    result = pytester.runpytest()
+    result.assert_outcomes(failed=3, xfailed=1)
+    result.stdout.fnmatch_lines(
+        ["NRT_EXEC_OOB (1006): an indirect DMA*", "*--> *.py:6 in launch", "*core nd3:nc5*"]
+    )

@@ -44,7 +44,7 @@ _STATUS_NUMBER_PHRASES = (
     f"initialize devices, error…{_IS}{_NUMBER}",
     f"nrt status code…{_IS}{_NUMBER}",
     rf"the model status…{_IS}{_NUMBER}(?=,?\s{{1,9}}(?:error\s)?message)",
-    rf"nrt_…[a-z_]{{3,40}}[():,]{{0,3}}\s{{1,80}}(?:(?:failed|returned|with)[:,]?\s{{1,9}}){{0,2}}"
+    rf"nrt_…(?<!\wnrt_)[a-z_]{{3,40}}[():,]{{0,3}}\s{{1,80}}(?:(?:failed|returned|with)[:,]?\s{{1,9}}){{0,2}}"
     rf"(?:status|error)(?:.code)?{_IS}{_NUMBER}",
 )
 # A model's path stands between these words and the status.
@@ -52,7 +52,9 @@ _STATUS_AFTER_PATH = {"Failed to load NN": ", err", "Failed to execute model": "
 _NAMES = "|".join(
     status.name[4:].lower() for status in NrtStatus if status.name not in _NOT_FAILURES
 )
-_STATUS_NAME = rf"nrt_…((?:{_NAMES}|oob)\b(?: ?\(\d{{1,9}}\))?|(?!success)\w{{2,60}}\(\d{{1,9}}\))"
+_STATUS_NAME = (
+    rf"nrt_…(?<!\wnrt_)((?:{_NAMES}|oob)\b(?: ?\(\d{{1,9}}\))?|(?!success)\w{{2,60}}\(\d{{1,9}}\))"
+)
 _FAILURE_WORDS = re.compile(r"error|fail|exception|fatal|(?:status|returned)\W{0,3}\0", re.I)
 _HYPOTHETICAL = re.compile(r"\b(?:expect\w*|should|without|no|not|if)\b[^:.]{0,30}:? ?$", re.I)
 _NOT_FROM_TRACING = re.compile(r"[\w.]{0,200}(?:Nrt|Import|ModuleNotFound|Keyboard)\w*(?::|$)")
@@ -121,7 +123,7 @@ def _read_status_after(words: str, line: Line, offset: int) -> Finding | None:
 
 def _read_status_name(line: Line, offset: int) -> Finding | None:
     found = re.fullmatch(r"(NRT_[A-Z0-9_]+)(?: ?\((\d+)\))?", line.matched)
-    if not found or re.search(r"\w$", line.head) or line.after.lstrip(" ").startswith("="):
+    if not found or line.after.lstrip(" ").startswith("="):
         return None
     code = canonical_code(found[1]) or found[1]
     if code in _NOT_FAILURES or not line.reports_failure:

@@ -38,12 +38,13 @@ _LEVEL = re.compile(
 _SOURCE_CODE = re.compile(
     r"""(?:AssertionError:\ )?assert\b
       | (?:raise|with|if|elif|except|return|def|for)\ .*[(:"']
-      | [@\#] | [\w.\[\]]{1,80}\ [+]?=\  | (?!loc\(|N[a-zA-Z]+Error|RuntimeError)[a-z_][\w.]{0,80}\(
-      | f?["'](?![\w.]*(?:Error|Exception):|[^"']{0,80}["']:)
+      | [@\#] | [\w.\[\]]{1,80}\ [+]?=\  | (?!loc\(|nrt_)[a-z_][\w.]{0,80}(?<!Error)\(
       | \+\ (?:where|and)\  | (?:Expected\ )?[Rr]egex:
     """,
     re.VERBOSE,
 )
+# An indented string, unless it is a JSON key or a line of a notebook's traceback.
+_STRING_LITERAL = re.compile(r"""f?["'](?![\w.]*Error:|[^"']{0,80}["']:)""")
 _PYTEST_DIFF = re.compile(r"(?:^| )E [-+] (?!\[x)")
 _PYTEST_VERDICT = re.compile(r"\b(?:PASSED|XFAIL|XPASS|SKIPPED)\b")
 _IN_TEST_ID = re.compile(r"(?:::|\b)test\w{0,200}\[[^\]]{0,200}$")
@@ -134,6 +135,7 @@ class Line:
         return not (
             (levels and not levels[-1])
             or _SOURCE_CODE.match(without_prefix(line))
+            or (line[:1] in " >" and _STRING_LITERAL.match(without_prefix(line)))
             or _PYTEST_DIFF.search(self.head)
             or _PYTEST_VERDICT.search(line)
             or _IN_TEST_ID.search(self.head)
