@@ -1,0 +1,1 @@
+"""``neuronxcc.nki``, the API before NKI 0.1, as a layer over the same instructions."""
