@@ -42,13 +42,16 @@ class Difference:
 
 
 def measure(actual: Array, expected: Array, tolerance: Tolerance, spread: Spread) -> Difference:
-    wrong = np.empty(actual.shape, bool)
+    wrong = np.zeros(actual.shape, bool)
     start = count = not_finite = 0
     largest_error = 0.0
     worst: list[tuple[float, int]] = []  # (-excess, position)
     samples = []
     for block in blocks(actual.shape):
         got, wanted = actual[block], expected[block]
+        if tolerance.is_within_atol(got, wanted):
+            start += got.size
+            continue
         error, limit = distance(got, wanted), tolerance.limit(wanted)
         bad = ~(error <= limit if spread.all_finite else tolerance.right(got, wanted))
         wrong[block] = bad

@@ -13,6 +13,7 @@ from pytest_nki.core.errors import setup_error
 
 # Work is done in float64, on blocks small enough to stay in the processor's cache.
 BLOCK_ELEMENTS = 16_000
+_ROOM_FOR_ROUNDING = 1 - 1e-6
 
 # No device computes in float64, so such an output was widened from float32 at best.
 _DEFAULT_RTOL = {"float64": 1e-4, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -144,8 +145,16 @@ class Tolerance:
             passes |= np.isnan(wide_actual) & np.isnan(wide_expected)
         return passes
 
+    def is_within_atol(self, actual: Array, expected: Array) -> bool:
+        """A short cut that most right blocks take, since it needs no copy in float64."""
+        if actual.dtype.char not in "fd" or expected.dtype.char not in "fd" or not actual.size:
+            return False
+        gap = actual - expected
+        return float(np.abs(gap, out=gap).max()) <= self.atol * _ROOM_FOR_ROUNDING
+
     def holds(self, actual: Array, expected: Array, *, finite: bool = False) -> bool:
         return all(
-            self.right(actual[block], expected[block], finite=finite).all()
+            self.is_within_atol(actual[block], expected[block])
+            or self.right(actual[block], expected[block], finite=finite).all()
             for block in blocks(actual.shape)
         )

@@ -46,6 +46,7 @@ BUGS = {
     ),
     "last": (SQUARE, lambda x: spoiled(x, S[:384]), "last-tile-only", "rows 384:512"),
     "last-ragged": (RAGGED, lambda x: spoiled(x, S[:256]), "last-tile-only", "rows 256:300"),
+    "lone": (SQUARE, lambda x: spoiled(x, S[384:]), "one-tile", "rows 384:512"),
     "edge": (RAGGED, lambda x: spoiled(x, S[256:]), "ragged-edge", "rows 256:300"),
     "edge-one-row": ((129, 64), lambda x: spoiled(x, S[128:]), "ragged-edge", "rows 128:129"),
     "edge-free": (RAGGED, lambda x: spoiled(x, S[:, 512:], 0), "ragged-edge", "columns 512:700"),

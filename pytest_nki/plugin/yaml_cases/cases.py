@@ -1,11 +1,14 @@
 """Turns a YAML file into checked cases, so that every mistake shows before any kernel runs."""
 
+import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 
 from pytest_nki.backends.runner import Runner
@@ -18,11 +21,10 @@ from pytest_nki.plugin.yaml_cases.npy_files import names_a_file
 from pytest_nki.plugin.yaml_cases.sweeps import Combination, Sweep
 from pytest_nki.plugin.yaml_cases.tensors import TENSOR_KEYS, TensorInput, parse_tensor
 from pytest_nki.regression.yaml_files.node import Node
-from pytest_nki.regression.yaml_files.reader import check_version, read_yaml
+from pytest_nki.regression.yaml_files.reader import MAX_VALUES, check_version, read_yaml
 
 VERSION = 1
 MAX_CASES = 10_000
-MAX_SWEPT_VALUES = 1_000_000
 MAX_INPUT_BYTES = 2 * 1024**3
 
 _SETTINGS = (
@@ -53,6 +55,18 @@ class Case:
         parameters = "-".join(filter(None, (self.label, device)))
         return f"{self.id}[{parameters}]" if parameters else self.id
 
+    def make_inputs(self) -> dict[str, Any]:
+        return {name: self._make(value, name) for name, value in self.inputs.items()}
+
+    def _make(self, value: Any, name: str) -> Any:
+        if isinstance(value, list):
+            return [self._make(item, f"{name}[{index}]") for index, item in enumerate(value)]
+        if not isinstance(value, TensorInput):
+            return value
+        # Goldens depend on this recipe. RandomState's streams, unlike Generator's, never change.
+        digest = hashlib.sha256(json.dumps([self.name(), name, self.seed]).encode()).digest()
+        return value.make(np.random.RandomState(np.frombuffer(digest, "<u4")))
+
 
 def read_cases(path: Path, root: Path, runner: Runner) -> list[Case]:
     document = read_yaml(path)
@@ -65,10 +79,8 @@ def read_cases(path: Path, root: Path, runner: Runner) -> list[Case]:
     if not top["cases"].items():
         raise top["cases"].error("`cases` is empty")
     defaults = {key: node for key, node in top.items() if key in _SETTINGS}
-    written = [
-        _Written(node, number, defaults) for number, node in enumerate(top["cases"].items(), 1)
-    ]
-    _check_limits(written)
+    entries = enumerate(top["cases"].items(), 1)
+    written = list(_within_limits(_Written(node, number, defaults) for number, node in entries))
     reader = _Reader(Importer(path.parent, root), runner)
     cases: dict[str, Case] = {}
     for each in written:
@@ -104,19 +116,20 @@ class _Written:
         self.sweep = Sweep(self.settings.pop("sweep", None))
 
 
-def _check_limits(written: list[_Written]) -> None:
+def _within_limits(written: Iterable[_Written]) -> Iterator[_Written]:
     cases = values = 0
     for each in written:
-        size = sum(node.size for node in each.settings.values())
+        size = sum(node.size for node in each.settings.values()) + len(each.sweep.axes)
         cases += each.sweep.count
         values += each.sweep.count * (size + _references(each.settings) * each.sweep.largest_value)
         if cases > MAX_CASES:
             raise each.node.error(f"here the file passes the limit of {MAX_CASES:,} cases")
-        if values > MAX_SWEPT_VALUES:
+        if values > MAX_VALUES:
             raise each.node.error(
                 f"here the file, with its sweeps and defaults written out, passes the limit of "
-                f"{MAX_SWEPT_VALUES:,} values"
+                f"{MAX_VALUES:,} values"
             )
+        yield each
 
 
 def _references(value: Any) -> int:

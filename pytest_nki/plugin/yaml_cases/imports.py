@@ -6,7 +6,6 @@ import re
 import sys
 import traceback
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -38,7 +37,8 @@ class Importer:
         return target
 
     def _import(self, name: str, node: Node) -> ModuleType:
-        self._make_importable(name.partition(".")[0], node)
+        if file := self._make_importable(name):
+            self._check_for_namesake(name, file, node)
         try:
             return importlib.import_module(name)
         except Exception as error:
@@ -65,24 +65,37 @@ class Importer:
             top = top.parent
         return list(dict.fromkeys([top, self.folder, self.root]))
 
-    def _make_importable(self, top_name: str, node: Node) -> None:
-        for place in map(str, self._places):
-            spec = PathFinder.find_spec(top_name, [place])
-            if spec is None:
-                continue
-            loaded = getattr(sys.modules.get(top_name), "__file__", None)
-            if spec.origin and loaded and not Path(loaded).samefile(spec.origin):
-                if place == str(self.root) != str(self.folder):
-                    return  # as for any test, an installed copy may stand for the checkout's
-                # Otherwise the cases would quietly test another folder's kernel.
+    def _make_importable(self, name: str) -> Path | None:
+        """Put the module's place on sys.path. Returns its file, if that lies near the cases."""
+        for place in self._places:
+            stem = place.joinpath(*name.split("."))
+            for file in (stem / "__init__.py", stem.with_suffix(".py")):
+                if file.is_file():
+                    if name not in sys.modules and sys.path[:1] != [str(place)]:
+                        sys.path.insert(0, str(place))
+                    # As for any test, an installed copy may stand for the one in the root.
+                    return None if place == self.root != self.folder else file
+        # Its package may still be here, which makes for a better error.
+        for place in self._places:
+            if (place / name.partition(".")[0]).is_dir() and str(place) not in sys.path:
+                sys.path.append(str(place))
+        return None
+
+    def _check_for_namesake(self, name: str, file: Path, node: Node) -> None:
+        """Python imports a name once, so the cases could quietly test another folder's kernel."""
+        own = file.parent if file.name == "__init__.py" else file.with_suffix("")
+        while name:
+            loaded = getattr(sys.modules.get(name), "__file__", None)
+            wanted = (
+                own / "__init__.py" if (own / "__init__.py").exists() else own.with_suffix(".py")
+            )
+            if loaded and Path(loaded).resolve() != wanted.resolve():
                 raise node.error(
-                    f"{top_name!r} should be {display_path(spec.origin)}, "
+                    f"{name!r} should be {display_path(wanted)}, "
                     f"but {display_path(loaded)} is already imported under that name",
                     "rename one of them, or make the folders packages and use the full path",
                 )
-            if top_name not in sys.modules and sys.path[:1] != [place]:
-                sys.path.insert(0, place)
-            return
+            name, own = name.rpartition(".")[0], own.parent
 
     def _nearest_module(self, missing: str) -> str:
         package, _, name = missing.rpartition(".")

@@ -1,7 +1,5 @@
 """Runs one YAML case."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,6 @@ from pytest_nki.core.text import printable
 from pytest_nki.plugin.goldens import Goldens
 from pytest_nki.plugin.test_state import state_of
 from pytest_nki.plugin.yaml_cases.cases import Case
-from pytest_nki.plugin.yaml_cases.tensors import TensorInput
 from pytest_nki.regression.assertion import assert_close
 
 
@@ -29,7 +26,7 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         __tracebackhide__ = True
         case, state = self.case, state_of(self)
-        given = {name: _make(value, case, name) for name, value in case.inputs.items()}
+        given = case.make_inputs()
         # The kernel may write to its arguments, and so may the reference.
         copies = map_leaves(given, _copy) if case.reference else {}
         outputs = state.launch(case.kernel.function, *case.kernel.arguments(given)).outputs
@@ -70,16 +67,6 @@ class CaseItem(pytest.Item):
                 crash.path, crash.lineno = str(self.path), self.case.line
         details.addsection("case", place)
         return details
-
-
-def _make(value: Any, case: Case, name: str) -> Any:
-    if isinstance(value, list):
-        return [_make(item, case, f"{name}[{index}]") for index, item in enumerate(value)]
-    if not isinstance(value, TensorInput):
-        return value
-    # Stored goldens depend on this recipe. RandomState's streams, unlike Generator's, never change.
-    digest = hashlib.sha256(json.dumps([case.name(), name, case.seed]).encode()).digest()
-    return value.make(np.random.RandomState(np.frombuffer(digest, "<u4")))
 
 
 def _copy(leaf: Any) -> Any:

@@ -113,10 +113,12 @@ def _explains(actual: Array, expected: Array, tolerance: Tolerance, fit: _Fit) -
             usable = np.isfinite(wanted)
             if not usable.all():
                 got, wanted = np.where(usable, got, offset), np.where(usable, wanted, 0.0)
-            scaled = wanted * scale
-            residual = np.abs(got - scaled - offset)
-            limit = rtol * (np.abs(scaled) + np.abs(offset)) + tolerance.atol * np.abs(scale)
-            if not (residual <= limit).all():
+            residual = np.abs(got - offset - wanted * scale)
+            least_limit = rtol * np.abs(offset) + tolerance.atol * np.abs(scale)
+            if (
+                not (residual <= least_limit).all()
+                and not (residual <= least_limit + rtol * np.abs(wanted * scale)).all()
+            ):
                 return False
             error += _squares(got - wanted)
             signal += _squares(wanted)

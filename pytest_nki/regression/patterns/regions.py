@@ -42,7 +42,7 @@ def find_region(difference: Difference, lnc: int | None) -> Region | None:
         return Region(
             Pattern(core.name, finding, f"{core.advice}; {tile.advice}"), by_core[0].index
         )
-    return next(iter(by_tile + by_core), None)
+    return next(iter(by_tile + by_core), None) or next(finder.lone_tiles(), None)
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,16 @@ class _Finder:
                             f"{self._span(first, *first_span)}, {self._span(second, *second_span)}"
                         )
                         yield Region(Pattern(name, finding + where, advice), None)
+
+    def lone_tiles(self) -> Iterator[Region]:
+        advice = "check the bounds of the loop, and whatever is special about that pass"
+        for axis, touched in enumerate(self.touched):
+            for tile in self._tile_sizes(axis):
+                start = int(touched.argmax()) // tile * tile
+                stop = min(start + tile, self.shape[axis])
+                if self._fills(axis, start, stop):
+                    finding = f"only one tile is wrong: {self._span(axis, start, stop)}"
+                    yield Region(Pattern("one-tile", finding, advice), self._box(axis, start, stop))
 
     def core_shares(self) -> Iterator[Region]:
         advice = "check how the work is split by nl.program_id, and that both cores store theirs"

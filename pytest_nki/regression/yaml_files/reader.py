@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 1024**2
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
+_TOO_DEEP = f"this is nested deeper than the limit of {MAX_DEPTH}"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _UNTYPED_TAGS = (None, "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:merge")
@@ -85,6 +86,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> NkiSetupError:
         text = source.lines[line - 1]
         if "\t" in text and (re.match(r"[ -]*\t", text) or re.search(r"\\t|\btab\b", str(error))):
             return source.error(line, "there is a tab here, where YAML takes only spaces")
+    if "nesting depth" in str(error.problem):  # libyaml's own limit, met while it reads ahead
+        return source.error(lines[0], _TOO_DEEP)
     message = f"this is not valid YAML: {error.problem}"
     if error.context and len(lines) > 1:
         message += f", {error.context} that starts on line {lines[1]}"
@@ -175,4 +178,4 @@ class _Builder:
                 line, f"with its aliases expanded, this passes the limit of {MAX_VALUES:,} values"
             )
         if depth > MAX_DEPTH:
-            raise self._source.error(line, f"this is nested deeper than the limit of {MAX_DEPTH}")
+            raise self._source.error(line, _TOO_DEEP)
