@@ -36,7 +36,7 @@ def _scaled_erfc() -> Any:
     return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1]
 
 
-def _erfc(x: Array) -> Array:
+def _erfc(x: Array) -> Any:
     magnitude = np.abs(x)
     point = 1 / (2 + np.minimum(magnitude, _ERFC_LIMIT))
     tail = np.zeros_like(point)
@@ -47,7 +47,7 @@ def _erfc(x: Array) -> Array:
     return np.where(x < 0, 2 - tail, tail)
 
 
-def _erf(x: Array) -> Array:
+def _erf(x: Array) -> Any:
     # 1 - erfc cancels near zero, where two terms of the series are enough.
     return np.where(np.abs(x) < 0.01, 2 / math.sqrt(math.pi) * x * (1 - x * x / 3), 1 - _erfc(x))
 
@@ -65,7 +65,7 @@ def _gated(x: Array, gate: Array) -> Array:
     return np.where(gate == 0, gate, x * gate)
 
 
-def _normal_cdf(x: Array) -> Array:
+def _normal_cdf(x: Array) -> Any:
     return _erfc(-x / math.sqrt(2)) / 2
 
 
@@ -83,6 +83,12 @@ def _silu_dx(x: Array) -> Any:
     return gate + _gated(x, gate * _sigmoid(-x))
 
 
+def _unreduced_sin(x: Array) -> Any:
+    """Past pi the engine continues its last cubic; this one gives AWS's sin(9.0) = 27.65."""
+    excess = np.abs(x) - np.float32(math.pi)
+    return np.where(excess > 0, np.sign(x) * excess * (excess * excess / 6 - 1), np.sin(x))
+
+
 def rsqrt(x: Array) -> Any:
     return 1 / np.sqrt(x)
 
@@ -94,6 +100,16 @@ def relu(x: Array) -> Any:
 def prelu(x: Array, slope: Any) -> Array:
     return np.where(x < 0, _gated(x, slope), x)
 
+
+# The magnitudes for which the engine's fit holds. Source: "Supported Activation Functions".
+VALID_MAGNITUDES = {
+    "arctan": (0.0, math.pi / 2),
+    "log": (2.0**-64, 2.0**64),
+    "reciprocal": (2.0**-42, 2.0**42),
+    "rsqrt": (2.0**-87, 2.0**97),
+    "sin": (0.0, math.pi),
+    "sqrt": (2.0**-116, 2.0**118),
+}
 
 ACTIVATIONS: dict[str, Activation] = {
     "abs": np.abs,
@@ -118,7 +134,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "sign": np.sign,
     "silu": lambda x: _gated(x, _sigmoid(x)),
     "silu_dx": _in_float64(_silu_dx),
-    "sin": np.sin,
+    "sin": _unreduced_sin,
     "softplus": _softplus,
     "sqrt": np.sqrt,
     "square": np.square,

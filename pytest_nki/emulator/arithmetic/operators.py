@@ -11,52 +11,39 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, relu, rsqrt
 
 _Token = TypeVar("_Token")
+_Kind = Literal["arithmetic", "bitvec", "other"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Operator:
     """``apply`` takes two float32 operands, or two of one unsigned type if ``kind`` is bitvec.
 
-    A unary operator ignores the second. An activation is only a name here: its function is in
-    ``ACTIVATIONS``.
+    A unary operator ignores the second.
     """
 
     name: str
-    kind: Literal["arithmetic", "bitvec", "other"]
+    kind: _Kind
     apply: Callable[[Any, Any], Any]
     unary: bool = False
     # Where the operator can reduce: the value to start from, and the reduction of the last axis.
     identity: float | None = None
     fold: Callable[[Array], Any] | None = None
-    # An operand with this value decides the result, whatever the other holds.
-    absorbing: float | None = None
 
     def __repr__(self) -> str:
         return f"nl.{self.name}"
 
 
-def _associative(
-    name: str,
-    ufunc: np.ufunc,
-    identity: float,
-    absorbing: float | None = None,
-    kind: Literal["arithmetic", "bitvec"] = "arithmetic",
-) -> Operator:
-    return Operator(name, kind, ufunc, False, identity, lambda x: ufunc.reduce(x, -1), absorbing)
+def _folding(name: str, identity: float, kind: _Kind = "arithmetic") -> Operator:
+    ufunc = getattr(np, name)
+    return Operator(name, kind, ufunc, identity=identity, fold=lambda x: ufunc.reduce(x, -1))
 
 
-def _test(name: str, identity: float | None = None, absorbing: float | None = None) -> Operator:
+def _test(name: str, identity: float | None = None) -> Operator:
     """A comparison or logical operator: it gives 1.0 or 0.0."""
     ufunc = getattr(np, name)
     fold = None if identity is None else lambda x: ufunc.reduce(x != 0, -1).astype(np.float32)
     return Operator(
-        name,
-        "arithmetic",
-        lambda x, y: ufunc(x, y).astype(np.float32),
-        False,
-        identity,
-        fold,
-        absorbing,
+        name, "arithmetic", lambda x, y: ufunc(x, y).astype(np.float32), False, identity, fold
     )
 
 
@@ -72,23 +59,19 @@ def _by_magnitude(name: str, wins: np.ufunc, pick: Callable[..., Any], identity:
     )
 
 
-def _unary(name: str, function: Callable[[Any], Any]) -> Operator:
-    return Operator(name, "arithmetic", lambda x, _: function(x), unary=True)
-
-
-def _left_fold_subtract(values: Array) -> Any:
-    return np.subtract.reduce(values, -1)
+def _unary(name: str, function: Callable[[Any], Any], kind: _Kind = "arithmetic") -> Operator:
+    return Operator(name, kind, lambda x, _: function(x), unary=True)
 
 
 _ALU = [
-    _associative("add", np.add, 0),
-    Operator("subtract", "arithmetic", np.subtract, identity=0, fold=_left_fold_subtract),
-    _associative("multiply", np.multiply, 1, absorbing=0),
-    _associative("maximum", np.maximum, -math.inf, absorbing=math.inf),
-    _associative("minimum", np.minimum, math.inf, absorbing=-math.inf),
+    _folding("add", 0),
+    _folding("subtract", 0),
+    _folding("multiply", 1),
+    _folding("maximum", -math.inf),
+    _folding("minimum", math.inf),
     *map(_test, ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")),
-    _test("logical_and", identity=1, absorbing=0),
-    _test("logical_or", identity=0, absorbing=1),
+    _test("logical_and", identity=1),
+    _test("logical_or", identity=0),
     _test("logical_xor", identity=0),
     _by_magnitude("abs_max", np.greater, np.argmax, 0),
     _by_magnitude("abs_min", np.less, np.argmin, math.inf),
@@ -96,25 +79,23 @@ _ALU = [
     Operator("divide", "arithmetic", np.divide),
     Operator("mod", "arithmetic", np.mod),
     Operator("fmod", "arithmetic", np.fmod),
+    _unary("logical_not", lambda x: (x == 0).astype(np.float32)),
     _unary("abs", np.abs),
     _unary("square", np.square),
     _unary("relu", relu),
     _unary("rsqrt", rsqrt),
     _unary("reciprocal", np.reciprocal),
-    _associative("bitwise_and", np.bitwise_and, -1, absorbing=0, kind="bitvec"),
-    _associative("bitwise_or", np.bitwise_or, 0, kind="bitvec"),
-    _associative("bitwise_xor", np.bitwise_xor, 0, kind="bitvec"),
+    _folding("bitwise_and", -1, kind="bitvec"),
+    _folding("bitwise_or", 0, kind="bitvec"),
+    _folding("bitwise_xor", 0, kind="bitvec"),
     Operator("left_shift", "bitvec", np.left_shift),
     Operator("right_shift", "bitvec", np.right_shift),
-    Operator("invert", "bitvec", lambda x, _: np.invert(x), unary=True),
+    _unary("invert", np.invert, "bitvec"),
 ]
 _OTHERS = [
-    Operator("bypass", "other", lambda x, _: x, unary=True),
+    _unary("bypass", lambda x: x, "other"),
     Operator("average", "other", np.add, fold=lambda x: np.mean(x, -1)),
-    *(
-        Operator(name, "other", lambda x, _, name=name: ACTIVATIONS[name](x), unary=True)  # type: ignore[misc]
-        for name in ACTIVATIONS
-    ),
+    *(_unary(name, function, "other") for name, function in ACTIVATIONS.items()),
 ]
 OPERATORS = {operator.name: operator for operator in _OTHERS + _ALU}
 
@@ -122,6 +103,7 @@ _tokens: dict[object, Operator] = {operator: operator for operator in OPERATORS.
 _tokens |= {getattr(np, name): OPERATORS[name] for name in OPERATORS if hasattr(np, name)}
 _tokens |= {
     np.sum: OPERATORS["add"],
+    np.mean: OPERATORS["average"],
     np.prod: OPERATORS["multiply"],
     np.max: OPERATORS["maximum"],
     np.amax: OPERATORS["maximum"],
@@ -146,3 +128,7 @@ def operator_of(token: object) -> Operator | None:
         return _tokens.get(token)
     except TypeError:
         return None
+
+
+def operators_named(names: str) -> frozenset[Operator]:
+    return frozenset(OPERATORS[name] for name in names.split())

@@ -3,6 +3,8 @@
 It is SplitMix64, keyed by the lane's state words. The streams are not the hardware's.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
@@ -27,7 +29,7 @@ class LaneGenerator:
         key = np.zeros((lanes, 1), np.uint64)
         for word in state.T:
             key = _mix(key + _GOLDEN_GAMMA + word[:, None])
-        drawn = _stream(key, count + state.shape[1])
+        drawn: Array = _stream(key, count + state.shape[1])
         state[...] = drawn[:, count:]
         return drawn[:, :count]
 
@@ -36,12 +38,13 @@ class LaneGenerator:
         return (self.bits(lanes, count) >> 8).astype(np.float32) * np.float32(2.0**-24)
 
 
-def _stream(keys: Array, count: int) -> Array:
+def _stream(keys: Array, count: int) -> Any:
     steps = np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN_GAMMA
     return (_mix(keys + steps) >> np.uint64(32)).astype(np.uint32)
 
 
-def _mix(values: Array) -> Array:
+def _mix(values: Any) -> Any:
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    values ^= values >> np.uint64(31)
+    return values

@@ -1,0 +1,267 @@
+"""Element-wise operators on tiles and scalars."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
+from pytest_nki.emulator.checks.operands import check_same_free_size, check_tiles
+from pytest_nki.emulator.findings import refuse, rule, warn
+from pytest_nki.emulator.instruction import instruction, needs_generation, runs_on
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa.constants import engine as Engine
+from pytest_nki.emulator.isa.engine_rules import (
+    ARITHMETIC,
+    BINARY_ARITHMETIC,
+    BITVEC,
+    MISSING_IN_HARDWARE,
+    alu_operator,
+    broken_call,
+    check_direct,
+    check_direct_tiles,
+    check_gpsimd_reaches,
+    check_scalar_scatter,
+    choose_engine,
+    report_both_in_psum,
+)
+from pytest_nki.emulator.isa.lanes import Lanes, combine, read_floats, read_scalar, write_floats
+from pytest_nki.emulator.memory.access import write
+from pytest_nki.emulator.memory.storage import PSUM, SBUF
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.state import current_core
+
+__all__ = ["reciprocal", "scalar_tensor_tensor", "tensor_scalar", "tensor_tensor"]
+
+_UNKNOWN = Engine.unknown
+_POWER = OPERATORS["power"]
+_BYPASS = OPERATORS["bypass"]
+_BINARY = BINARY_ARITHMETIC | {each for each in BITVEC if not each.unary}
+_ANY = ARITHMETIC | BITVEC
+_ADDRESS_OPERATORS = operators_named("add multiply")
+_SCALAR_ENGINE_FORMS = (["multiply", "add"], ["multiply"], ["add"])
+
+# An operator, its second operand, and whether that operand goes on the left.
+Step = tuple[Operator, Lanes, bool]
+
+
+@instruction("vector")
+def tensor_tensor(
+    dst: NkiTensor,
+    data1: NkiTensor,
+    data2: NkiTensor,
+    op: Any,
+    engine: Engine = _UNKNOWN,
+    name: str | None = None,
+) -> None:
+    check_tiles(dst=dst, data1=data1, data2=data2)
+    if not dst.shape == data1.shape == data2.shape:
+        check_same_free_size(dst=dst, data1=data1, data2=data2)
+    operator = alu_operator("op", op, _BINARY)
+    if data2.buffer is PSUM and data1.buffer is PSUM:
+        report_both_in_psum("data1", "data2")
+    if data2.dynamic is not None:
+        check_direct(data2=data2)
+    if operator is _POWER:
+        choose_engine(engine, [Engine.gpsimd])
+        runs_on("gpsimd")
+        check_gpsimd_reaches(dst=dst, data1=data1, data2=data2)
+    elif engine is not _UNKNOWN:
+        choose_engine(engine, [Engine.vector, Engine.gpsimd], dst=dst, data1=data1, data2=data2)
+
+    if operator.kind == "bitvec":
+        bits = combine(operator, lanes.read_bits("data1", data1), lanes.read_bits("data2", data2))
+        lanes.write_bits(dst, *bits)
+    elif (
+        dst.dtype.is_integer
+        and operator not in MISSING_IN_HARDWARE
+        and _is_exact(engine, dst, data1, data2)
+    ):
+        _in_integers(dst, data1, [(operator, _read_integers(data2), False)])
+    else:
+        _in_floats(dst, data1, [(operator, read_floats(data2), False)])
+
+
+@instruction("vector")
+def tensor_scalar(
+    dst: NkiTensor,
+    data: NkiTensor,
+    op0: Any,
+    operand0: Any,
+    reverse0: bool = False,
+    op1: Any = None,
+    operand1: Any = None,
+    reverse1: bool = False,
+    engine: Engine = _UNKNOWN,
+    name: str | None = None,
+) -> None:
+    check_tiles(dst=dst, data=data)
+    if dst.shape != data.shape:
+        check_same_free_size(dst=dst, data=data)
+    # AWS's kernel library leaves op0 out for a clamp that has only its second bound.
+    first = _BYPASS if op0 is None and op1 is not None else alu_operator("op0", op0, _ANY)
+    stages = [(first, "operand0", operand0, reverse0)]
+    if op1 is not None:
+        second = alu_operator("op1", op1, _ANY)
+        stages.append((second, "operand1", operand1, reverse1))
+        if (first.kind == "bitvec") != (second.kind == "bitvec"):
+            refuse(
+                "unsupported-on-device",
+                f"tensor_scalar cannot mix bitwise and arithmetic operators: {first}, {second}",
+                "use two instructions",
+            )
+    elif operand1 is not None:
+        broken_call("`operand1` is given, but `op1` is not")
+    if engine is not _UNKNOWN:
+        _check_engine(engine, [stage[0] for stage in stages], dst, data)
+
+    if first.kind == "bitvec":
+        steps = [scalar_step(*stage, data, lanes.read_scalar_bits) for stage in stages]
+        lanes.write_bits(dst, *evaluate(lanes.read_bits("data", data), steps))
+    elif dst.dtype.is_integer and _is_address_arithmetic(engine, dst, data, stages):
+        _in_integers(dst, data, [scalar_step(*stage, data, _integer_scalar) for stage in stages])
+    else:
+        _in_floats(dst, data, [scalar_step(*stage, data) for stage in stages])
+
+
+@instruction("vector")
+def scalar_tensor_tensor(
+    dst: NkiTensor,
+    data: NkiTensor,
+    op0: Any,
+    operand0: Any,
+    op1: Any,
+    operand1: NkiTensor,
+    reverse0: bool = False,
+    reverse1: bool = False,
+    name: str | None = None,
+    *,
+    dtype: Any = None,  # in no reference, but AWS's kernel library passes it; dst decides
+) -> None:
+    check_direct_tiles(dst=dst, data=data, operand1=operand1)
+    check_same_free_size(dst=dst, data=data, operand1=operand1)
+    if data.buffer is PSUM and operand1.buffer is PSUM:
+        report_both_in_psum("data", "operand1")
+    first = alu_operator("op0", op0, ARITHMETIC)
+    second = alu_operator("op1", op1, BINARY_ARITHMETIC)
+    scaling = scalar_step(first, "operand0", operand0, reverse0, data, _scalar_of_any_dtype)
+    _in_floats(dst, data, [scaling, (second, read_floats(operand1), reverse1)])
+
+
+@instruction("vector")
+def reciprocal(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+    check_direct_tiles(dst=dst, data=data)
+    check_same_free_size(dst=dst, data=data)
+    values, undefined = read_floats(data)
+    write_floats(dst, np.reciprocal(values), undefined)
+
+
+def scalar_step(
+    operator: Operator,
+    name: str,
+    operand: Any,
+    reverse: bool,
+    data: NkiTensor,
+    read: Callable[[str, Any, NkiTensor], Lanes] = read_scalar,
+) -> Step:
+    if not operator.unary:
+        return operator, read(name, operand, data), reverse
+    if operand is not None and (isinstance(operand, NkiTensor) or operand != 0):
+        broken_call(f"`{name}` must be None or 0, since {operator} takes one operand")
+    return operator, (None, None), False
+
+
+def evaluate(result: Lanes, steps: list[Step]) -> Lanes:
+    for operator, operand, reverse in steps:
+        result = combine(operator, result, operand, reverse)
+    return result
+
+
+def _in_floats(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
+    source = read_floats(data)
+    result = evaluate(source, steps)
+    if dst.dtype.is_integer and data.dtype.is_integer and lanes.exceeds_exact_range(result[0]):
+        lanes.check_exact(result, evaluate((source[0].astype(np.float64), None), steps)[0])
+    write_floats(dst, *result)
+
+
+def _in_integers(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
+    """GpSimd's native 32-bit arithmetic, which wraps around."""
+    runs_on("gpsimd")
+    steps = [(_INTEGER_POWER if step[0] is _POWER else step[0], *step[1:]) for step in steps]
+    values, undefined = evaluate(_read_integers(data), steps)
+    write(dst, values.astype(dst.numpy_dtype), undefined)
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    # NumPy refuses negative exponents, whose results are fractions unless the base is 1 or -1.
+    return np.where((exponent >= 0) | (np.abs(base) == 1), base ** np.abs(exponent), 0)
+
+
+_INTEGER_POWER = Operator("power", "arithmetic", _integer_power)
+
+
+def _is_exact(engine: Engine, *tiles: NkiTensor) -> bool:
+    """Source: tensor_tensor, on the automatic dispatch of int32 and uint32 to GpSimd."""
+    return engine in (_UNKNOWN, Engine.gpsimd) and all(
+        lanes.is_wide_integer(tile) and tile.buffer is SBUF for tile in tiles
+    )
+
+
+def _is_address_arithmetic(
+    engine: Engine, dst: NkiTensor, data: NkiTensor, stages: list[tuple[Operator, str, Any, bool]]
+) -> bool:
+    """tensor_scalar mentions an int32 "address-arithmetic pattern" without defining it.
+
+    Only the calls that float32 arithmetic would refuse count as one: those with an integer tile
+    for an operand, or with GpSimd for their engine.
+    """
+    operands = [stage[2] for stage in stages]
+    tiles = [each for each in operands if not isinstance(each, (int, np.integer))]
+    return (
+        bool(tiles or engine is Engine.gpsimd)
+        and all(stage[0] in _ADDRESS_OPERATORS for stage in stages)
+        and _is_exact(engine, dst, data, *tiles)
+    )
+
+
+def _read_integers(tile: NkiTensor) -> Lanes:
+    values, undefined = lanes.read_rows(tile)
+    return values.astype(np.int64), undefined
+
+
+def _integer_scalar(name: str, operand: Any, data: NkiTensor) -> Lanes:
+    if not isinstance(operand, NkiTensor):
+        return np.int64(int(operand) % 2**32), None
+    lanes.check_column(name, operand, data)
+    return _read_integers(operand)
+
+
+def _scalar_of_any_dtype(name: str, operand: Any, data: NkiTensor) -> Lanes:
+    return read_scalar(name, operand, data, any_dtype=True)
+
+
+def _check_engine(
+    engine: Engine, operators: list[Operator], dst: NkiTensor, data: NkiTensor
+) -> None:
+    """Source: tensor_scalar, on which engine has which operators."""
+    if operators[0].kind == "bitvec":
+        choose_engine(engine, [Engine.vector])
+        return
+    choose_engine(engine, [Engine.vector, Engine.scalar, Engine.gpsimd], dst=dst, data=data)
+    names = [operator.name for operator in operators]
+    if engine is Engine.scalar:
+        check_scalar_scatter(dst)
+        if names in _SCALAR_ENGINE_FORMS:
+            # Source: the operator table of SDK 2.26.
+            needs_generation(3, "tensor_scalar on the Scalar Engine")
+        elif current_core().generation == 3:
+            rule(
+                "unsupported-on-device",
+                f"tensor_scalar on trn2's Scalar Engine cannot do {' then '.join(names)}",
+                "it has multiply, add, and multiply then add; use nisa.engine.vector for the rest",
+                legacy=False,
+            )
+    # Only a warning: the reference also says that GpSimd has "limited arithmetic operators".
+    elif engine is Engine.gpsimd and names != ["rsqrt"] and not lanes.is_wide_integer(dst):
+        warn("unsupported-on-device", "AWS allows tensor_scalar on GpSimd only for nl.rsqrt")

@@ -1,0 +1,168 @@
+"""Rules that the Vector, Scalar and GpSimd instructions share: operators, engines, buffers."""
+
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+from pytest_nki.emulator.arithmetic.operators import (
+    OPERATORS,
+    Operator,
+    operator_of,
+    operators_named,
+)
+from pytest_nki.emulator.checks.operands import check_member, check_tiles
+from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.instruction import needs_generation, runs_on
+from pytest_nki.emulator.isa.constants import engine as Engine
+from pytest_nki.emulator.memory.addressing import ColumnOffsets
+from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.state import current_core
+
+# Source of these groups: "Supported Math Operators for NKI ISA".
+ARITHMETIC = frozenset(each for each in OPERATORS.values() if each.kind == "arithmetic")
+BITVEC = frozenset(each for each in OPERATORS.values() if each.kind == "bitvec")
+BINARY_ARITHMETIC = frozenset(each for each in ARITHMETIC if not each.unary)
+COMPARISONS = operators_named("equal not_equal greater greater_equal less less_equal")
+
+# Source: the NKI 0.4 release notes ("Division is not available as a hardware instruction").
+MISSING_IN_HARDWARE = {
+    OPERATORS["divide"]: "multiply by the reciprocal, from nisa.reciprocal",
+    OPERATORS["mod"]: "compute x - y * floor(x / y), with a reciprocal and an integer cast",
+    OPERATORS["fmod"]: "compute x - y * trunc(x / y), with a reciprocal and an integer cast",
+    OPERATORS["logical_not"]: "compare with zero: nl.equal",
+}
+# Source: the same notes. As activation functions, square and relu are on every generation.
+_NEW_IN_GENERATION_4 = operators_named("abs_max abs_min square relu")
+_RESTRICTED = _NEW_IN_GENERATION_4 | set(MISSING_IN_HARDWARE)
+
+
+def current_instruction() -> str:
+    return current_core().history[-1][1].__name__
+
+
+def broken_call(message: str, help: str = "") -> None:
+    """The arguments contradict the instruction's description, though it could go on."""
+    rule("kernel-exception", f"{current_instruction()}: {message}", help, legacy=False)
+
+
+def operator_among(name: str, token: Any, allowed: Collection[Operator]) -> Operator:
+    operator = operator_of(token)
+    if operator is None or operator not in allowed:
+        _refuse_operator(name, token, allowed)
+    return operator
+
+
+def alu_operator(name: str, token: Any, allowed: Collection[Operator]) -> Operator:
+    """Like ``operator_among``, for the operators that not every generation's ALUs have."""
+    operator = operator_of(token)
+    if operator is None or operator not in allowed:
+        _refuse_operator(name, token, allowed)
+    if operator in _RESTRICTED:
+        if operator in _NEW_IN_GENERATION_4:
+            needs_generation(4, f"{operator} in {current_instruction()}")
+        else:
+            rule(
+                "unsupported-on-device",
+                f"no NeuronCore has {operator}, so {current_instruction()} cannot use it",
+                MISSING_IN_HARDWARE[operator],
+                legacy=False,
+            )
+    return operator
+
+
+def _refuse_operator(name: str, token: Any, allowed: Collection[Operator]) -> NoReturn:
+    shown = operator_of(token) or getattr(token, "__name__", None) or repr(token)
+    choices = sorted(each.name for each in allowed if each not in MISSING_IN_HARDWARE)
+    refuse(
+        "unsupported-on-device",
+        f"`{name}` of {current_instruction()} cannot be {shown}",
+        f"pass one of these from nki.language: {', '.join(choices)}",
+    )
+
+
+def choose_engine(engine: Any, allowed: Collection[Engine], **tiles: Any) -> None:
+    """For an engine that the kernel names. ``tiles`` are the instruction's operands."""
+    check_member("engine", engine, Engine)
+    if engine is not Engine.unknown and engine not in allowed:
+        rule(
+            "unsupported-on-device",
+            f"this {current_instruction()} cannot run on nisa.{engine}",
+            "pass " + " or ".join(f"nisa.{each}" for each in allowed),
+        )
+    runs_on(engine)
+    if engine is Engine.gpsimd:
+        check_gpsimd_reaches(**tiles)
+
+
+def check_gpsimd_reaches(**tiles: Any) -> None:
+    """Source: tensor_copy ("GpSimd Engine cannot access PSUM"). The legacy compiler copies."""
+    for name, tile in tiles.items():
+        if isinstance(tile, NkiTensor) and tile.buffer is PSUM:
+            rule(
+                "wrong-buffer",
+                f"`{name}` of {current_instruction()} is {tile!r}, "
+                "but this runs on the GpSimd Engine, which cannot reach PSUM",
+                "use a tile in SBUF; nisa.tensor_copy moves data between the two",
+                legacy=False,
+            )
+
+
+def report_both_in_psum(first: str, second: str) -> None:
+    """Source: "Memory types" of each instruction that reads two whole tiles."""
+    rule(
+        "wrong-buffer",
+        f"`{first}` and `{second}` of {current_instruction()} cannot both be in PSUM",
+        "copy one of them to SBUF with nisa.tensor_copy",
+        legacy=False,
+    )
+
+
+def check_same_dtype(**tiles: NkiTensor) -> None:
+    """Source: "Data types" of the instructions that cannot cast."""
+    if len({tile.dtype for tile in tiles.values()}) > 1:
+        listed = ", ".join(f"`{name}` is {tile.dtype}" for name, tile in tiles.items())
+        rule(
+            "wrong-dtype",
+            f"{current_instruction()} cannot change the dtype: {listed}",
+            "cast with nisa.tensor_copy",
+            legacy=False,
+        )
+
+
+def check_free_size(name: str, tile: NkiTensor, expected: int, why: str = "") -> None:
+    if tile.free_size != expected:
+        refuse(
+            "tile-shape",
+            f"`{name}` of {current_instruction()} has {tile.free_size} elements per partition, "
+            f"but needs {expected}{why and ', ' + why}",
+        )
+
+
+def check_limit(what: str, count: int, lowest: int, highest: int) -> None:
+    if not lowest <= count <= highest:
+        rule(
+            "tile-shape",
+            f"{current_instruction()} takes {lowest:,} to {highest:,} {what}, not {count:,}",
+        )
+
+
+def check_direct(**tiles: NkiTensor | None) -> None:
+    """Source: "Tensor indirection" lists the operands that may be ``.indirect()`` views."""
+    for name, tile in tiles.items():
+        if tile is not None and isinstance(tile.dynamic, ColumnOffsets):
+            rule(
+                "unsupported-on-device",
+                f"`{name}` of {current_instruction()} cannot be an .indirect() view",
+                "gather or scatter with nisa.tensor_copy",
+            )
+
+
+def check_direct_tiles(**tiles: Any) -> None:
+    check_tiles(**tiles)
+    check_direct(**tiles)
+
+
+def check_scalar_scatter(dst: NkiTensor) -> None:
+    """Source: "Tensor indirection" of the Scalar Engine's instructions."""
+    if dst.buffer is PSUM and isinstance(dst.dynamic, ColumnOffsets):
+        rule("wrong-buffer", "the Scalar Engine cannot scatter into PSUM", "scatter into SBUF")

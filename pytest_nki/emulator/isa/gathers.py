@@ -1,0 +1,121 @@
+"""Gathers within SBUF, by the GpSimd Engine."""
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.core.text import plural
+from pytest_nki.emulator.checks.definedness import Undefined, either, moved
+from pytest_nki.emulator.checks.operands import check_dtype, check_same_free_size
+from pytest_nki.emulator.dtypes import uint16, uint32
+from pytest_nki.emulator.findings import fault, refuse, rule
+from pytest_nki.emulator.instruction import instruction
+from pytest_nki.emulator.isa.engine_rules import (
+    check_direct_tiles,
+    check_free_size,
+    check_gpsimd_reaches,
+    check_limit,
+    check_same_dtype,
+    current_instruction,
+)
+from pytest_nki.emulator.isa.lanes import read_rows
+from pytest_nki.emulator.memory.access import write
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.memory.views import whole_number
+
+__all__ = ["local_gather", "nc_n_gather"]
+
+PARTITIONS_PER_GPSIMD_CORE = 16
+_RUN_LENGTHS = (1, 2, 4, 8, 16, 32)
+_MOST_INDICES = 4096
+
+
+@instruction("gpsimd")
+def nc_n_gather(
+    dst: NkiTensor, data: NkiTensor, indices: NkiTensor, name: str | None = None
+) -> None:
+    check_direct_tiles(dst=dst, data=data, indices=indices)
+    check_gpsimd_reaches(dst=dst, data=data, indices=indices)
+    check_same_free_size(dst=dst, indices=indices)
+    check_same_dtype(dst=dst, data=data)
+    check_dtype("indices", indices, [uint32])
+    positions, undefined = read_rows(indices)
+    _gather(dst, data, positions.astype(np.int64), undefined)
+
+
+@instruction("gpsimd")
+def local_gather(
+    dst: NkiTensor,
+    src_buffer: NkiTensor,
+    index: NkiTensor,
+    num_elem_per_idx: int = 1,
+    num_valid_indices: int | None = None,
+    name: str | None = None,
+) -> None:
+    check_direct_tiles(dst=dst, src_buffer=src_buffer, index=index)
+    check_gpsimd_reaches(dst=dst, src_buffer=src_buffer, index=index)
+    check_same_dtype(dst=dst, src_buffer=src_buffer)
+    check_dtype("index", index, [uint16])
+    check_whole_cores(index)
+    run = whole_number(num_elem_per_idx, "num_elem_per_idx")
+    if run not in _RUN_LENGTHS:
+        rule("tile-shape", f"num_elem_per_idx is {run}, but must be one of {_RUN_LENGTHS}")
+    held = index.free_size * PARTITIONS_PER_GPSIMD_CORE
+    count = (
+        held if num_valid_indices is None else whole_number(num_valid_indices, "num_valid_indices")
+    )
+    if not 0 < count <= held:
+        refuse("tile-shape", f"num_valid_indices is {count}, but {index!r} holds {held} per core")
+    check_limit("indices per core", count, 1, _MOST_INDICES)
+    # Source: the known issues of NKI 0.6.
+    check_free_size("dst", dst, count * run, "num_valid_indices times num_elem_per_idx")
+
+    def for_each_element(rows: Array) -> Array:
+        return unsnaked(rows)[:, :count].repeat(PARTITIONS_PER_GPSIMD_CORE, 0).repeat(run, 1)
+
+    starts, undefined = read_rows(index)
+    positions = for_each_element(starts.astype(np.int64)) + np.tile(np.arange(run), count)
+    _gather(dst, src_buffer, positions, moved(undefined, for_each_element))
+
+
+def check_whole_cores(tile: NkiTensor) -> None:
+    if tile.shape[0] % PARTITIONS_PER_GPSIMD_CORE:
+        refuse(
+            "tile-shape",
+            f"{current_instruction()} needs a multiple of 16 partitions, not {tile.shape[0]}",
+        )
+
+
+def unsnaked(rows: Array) -> Array:
+    """One row per GpSimd core, whose element i lies in its partition i % 16 and column i // 16."""
+    cores = rows.reshape(-1, PARTITIONS_PER_GPSIMD_CORE, rows.shape[1])
+    return cores.transpose(0, 2, 1).reshape(len(cores), -1)
+
+
+def _gather(dst: NkiTensor, data: NkiTensor, positions: Array, undefined: Undefined) -> None:
+    """A garbage index spoils only its own result, since kernels gather in padding rows too."""
+    outside = (positions < 0) | (positions >= data.free_size)
+    if outside.any():
+        _report_outside(
+            data, positions, outside if undefined is None else outside & (undefined == 0)
+        )
+        positions = np.where(outside, 0, positions)
+    values, data_undefined = read_rows(data)
+    taken = moved(data_undefined, lambda marks: np.take_along_axis(marks, positions, 1))
+    write(dst, np.take_along_axis(values, positions, 1), either(taken, undefined))
+
+
+def _report_outside(data: NkiTensor, positions: Array, outside: Array) -> None:
+    if not outside.any():
+        return
+    partition, column = np.argwhere(outside)[0]
+    fault(
+        "NRT_EXEC_OOB",
+        f"{current_instruction()} read outside its tile",
+        "clamp the indices",
+        evidence=[
+            f"index {positions[partition, column]} in partition {partition} is outside {data!r}, "
+            f"with its {data.free_size} elements per partition; "
+            f"this affects {plural(int(outside.sum()), 'element')}"
+        ],
+        notes=["AWS leaves this undefined, so a device may return garbage and no status"],
+    )

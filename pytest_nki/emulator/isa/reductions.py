@@ -1,0 +1,214 @@
+"""Reductions along the free axes and across partitions."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
+from pytest_nki.emulator.arithmetic.statistics import mean_and_variance, moments
+from pytest_nki.emulator.checks.definedness import moved, reduced
+from pytest_nki.emulator.checks.operands import check_same_free_size, check_tiles
+from pytest_nki.emulator.findings import refuse, warn
+from pytest_nki.emulator.instruction import instruction
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa.accumulators import VectorAccumulator, check_command
+from pytest_nki.emulator.isa.constants import reduce_cmd as Command
+from pytest_nki.emulator.isa.elementwise import evaluate, scalar_step
+from pytest_nki.emulator.isa.engine_rules import (
+    ARITHMETIC,
+    alu_operator,
+    broken_call,
+    check_direct_tiles,
+    check_free_size,
+    check_gpsimd_reaches,
+    check_limit,
+    operator_among,
+)
+from pytest_nki.emulator.isa.lanes import Lanes, read_floats, write_floats
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.memory.views import whole_number
+from pytest_nki.emulator.state import current_core
+
+__all__ = [
+    "bn_aggr",
+    "bn_stats",
+    "tensor_partition_reduce",
+    "tensor_reduce",
+    "tensor_scalar_reduce",
+]
+
+# Source: the column "Legal Reduction op" of "Supported Math Operators".
+_REDUCTIONS = operators_named(
+    "add subtract multiply maximum minimum logical_and logical_or logical_xor "
+    "bitwise_and bitwise_or bitwise_xor"
+)
+_PARTITION_REDUCTIONS = operators_named("add average maximum bitwise_or bitwise_and")
+_ACCUMULATING = operators_named("add multiply maximum minimum")
+_COMMANDS = (Command.reset_reduce, Command.reduce, Command.load_reduce)
+_BN_STATS_MOST_ELEMENTS = 512
+
+
+@instruction("vector")
+def tensor_reduce(
+    dst: NkiTensor,
+    op: Any,
+    data: NkiTensor,
+    axis: Any,
+    negate: bool = False,
+    keepdims: bool = False,
+    name: str | None = None,
+) -> None:
+    check_tiles(dst=dst, data=data)
+    operator = operator_among("op", op, _REDUCTIONS)
+    shape = data.shape
+    if len(shape) == 2 and type(axis) is int and axis == 1 and dst.shape[1:] == (1,):
+        kept = 1
+    else:
+        kept = prod(shape[1 : _first_axis_of_either_version(dst, data, axis)])
+        check_free_size("dst", dst, kept, f"which is what axis={axis} leaves of {data!r}")
+    values, undefined = _read_for(operator, data)
+    groups = (shape[0], kept, -1)
+    if undefined is not None:
+        undefined = undefined.reshape(groups)
+    _fold_into(dst, operator, data, (values.reshape(groups), undefined), negate)
+
+
+@instruction("gpsimd")
+def tensor_partition_reduce(
+    dst: NkiTensor, op: Any, data: NkiTensor, name: str | None = None
+) -> None:
+    check_direct_tiles(dst=dst)
+    check_direct_tiles(data=data)
+    check_gpsimd_reaches(dst=dst, data=data)
+    check_same_free_size(dst=dst, data=data)
+    if dst.shape[0] != 1:
+        refuse("tile-shape", f"tensor_partition_reduce gives one partition, but `dst` is {dst!r}")
+    operator = operator_among("op", op, _PARTITION_REDUCTIONS)
+    values, undefined = _read_for(operator, data)
+    _fold_into(dst, operator, data, (values.T, moved(undefined, np.transpose)), negate=False)
+
+
+@instruction("vector")
+def tensor_scalar_reduce(
+    dst: NkiTensor,
+    data: NkiTensor,
+    op0: Any,
+    operand0: Any,
+    reduce_op: Any,
+    reduce_res: NkiTensor | None = None,
+    reverse0: bool = False,
+    reduce_cmd: Command = Command.reset_reduce,
+    reduce_init: Any = None,
+    reduce_res_negate: bool = False,
+    name: str | None = None,
+) -> None:
+    if isinstance(reduce_cmd, str):  # Before NKI 0.4, `name` stood here.
+        reduce_cmd = Command.reset_reduce
+    check_tiles(dst=dst, data=data)
+    check_same_free_size(dst=dst, data=data)
+    check_command(reduce_cmd, _COMMANDS)
+    if reduce_res is not None:
+        lanes.check_column("reduce_res", reduce_res, data)
+    operator = alu_operator("op0", op0, ARITHMETIC)
+    reduction = operator_among("reduce_op", reduce_op, _ACCUMULATING)
+    if reverse0:
+        warn("unsupported-on-device", "AWS lists `reverse0` of tensor_scalar_reduce as unsupported")
+    loaded: Lanes = (0.0, None)
+    if reduce_cmd is Command.load_reduce:
+        loaded = lanes.read_scalar("reduce_init", reduce_init, data)
+    elif reduce_init is not None:
+        broken_call("`reduce_init` counts only with reduce_cmd.load_reduce")
+
+    step = scalar_step(operator, "operand0", operand0, reverse0, data)
+    results = evaluate(read_floats(data), [step])
+    accumulator = current_core().part(VectorAccumulator)
+    total, undefined = accumulator.run(reduce_cmd, reduction, results, loaded)
+    write_floats(dst, *results)
+    if reduce_res is not None:
+        write_floats(reduce_res, -total if reduce_res_negate else total, undefined)
+
+
+@instruction("vector")
+def bn_stats(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+    check_direct_tiles(dst=dst, data=data)
+    check_free_size("dst", dst, 6)
+    check_limit("elements per partition", data.free_size, 1, _BN_STATS_MOST_ELEMENTS)
+    values, undefined = read_floats(data)
+    if undefined is not None:
+        even, odd = (undefined[:, start::2].max(axis=1, initial=0) for start in (0, 1))
+        counts = np.zeros_like(even)
+        undefined = np.stack([counts, even, even, counts, odd, odd], axis=1)
+    write_floats(dst, np.hstack([moments(values[:, 0::2]), moments(values[:, 1::2])]), undefined)
+
+
+@instruction("vector")
+def bn_aggr(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+    check_direct_tiles(dst=dst, data=data)
+    check_free_size("dst", dst, 2)
+    if data.free_size % 3:
+        refuse("tile-shape", f"bn_aggr takes triples from bn_stats, but `data` is {data!r}")
+    values, undefined = read_floats(data)
+    write_floats(dst, mean_and_variance(values), reduced(undefined))
+
+
+def first_reduced_axis(data: NkiTensor, axis: Any) -> int:
+    """Source: tensor_reduce; the axes must be the last ones, and not the partition axis."""
+    rank = len(data.shape)
+    axes = _axes(axis, rank)
+    if (
+        not axes
+        or not 0 < axes[0] <= axes[-1] < rank
+        or axes != list(range(axes[0], axes[-1] + 1))
+        or prod(data.shape[axes[-1] + 1 :]) != 1
+    ):
+        across = "reduce across partitions with nisa.tensor_partition_reduce, or transpose first"
+        refuse(
+            "tile-shape",
+            f"axis={axis} cannot be reduced in {data!r}: only its last free axes can",
+            across if 0 in axes else "move the axis to the end with .permute()",
+        )
+    return axes[0]
+
+
+def _axes(axis: Any, rank: int) -> list[int]:
+    listed = axis if isinstance(axis, (list, tuple, range)) else [axis]
+    numbers = [whole_number(each, "an axis") for each in listed]
+    return sorted(number + rank if number < 0 else number for number in numbers)
+
+
+def _first_axis_of_either_version(dst: NkiTensor, data: NkiTensor, axis: Any) -> int:
+    """Source: the NKI 0.3 update guide. The old meaning is an error now, so it is told apart."""
+    shape = data.shape
+    if (
+        shape[2:]
+        and shape[-1] > 1
+        and _axes(axis, len(shape)) == [1]
+        and dst.free_size == prod(shape[1:-1])
+    ):
+        warn(
+            "tile-shape",
+            f"axis=1 of {data!r} is taken as its last axis, as in NKI 0.2; NKI 0.3 refuses this",
+            f"pass axis={len(shape) - 1}",
+        )
+        return len(shape) - 1
+    return first_reduced_axis(data, axis)
+
+
+def _read_for(operator: Operator, data: NkiTensor) -> Lanes:
+    return lanes.read_bits("data", data) if operator.kind == "bitvec" else read_floats(data)
+
+
+def _fold_into(
+    dst: NkiTensor, operator: Operator, data: NkiTensor, groups: Lanes, negate: bool
+) -> None:
+    assert operator.fold is not None
+    values, undefined = operator.fold(groups[0]), reduced(groups[1], keepdims=False)
+    if operator.kind == "bitvec":
+        if negate:
+            broken_call(f"`negate` does not apply to {operator}")
+        lanes.write_bits(dst, values, undefined)
+        return
+    if dst.dtype.is_integer and data.dtype.is_integer and lanes.exceeds_exact_range(values):
+        lanes.check_exact((values, undefined), operator.fold(groups[0].astype(np.float64)))
+    write_floats(dst, -values if negate else values, undefined)
