@@ -1,4 +1,4 @@
-"""Parses the values that options, markers and commands have in common. Each raises NkiSetupError."""
+"""Parses the values that options, markers and commands share. Each raises NkiSetupError."""
 
 import math
 import re

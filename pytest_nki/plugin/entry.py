@@ -60,7 +60,7 @@ class _RecordWatcher:
         self._config = config
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if keys.RUN not in self._config.stash and hasattr(report, "nki_used"):
+        if keys.RUN not in self._config.stash and hasattr(report, "nki_record"):
             from pytest_nki.plugin.run_state import run_of
 
             run_of(self._config)
@@ -107,12 +107,21 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         state_of(item).apply_markers()
 
 
+# Not part of the wrapper below, which starts before unittest's failures reach `call`.
+@pytest.hookimpl(specname="pytest_runtest_makereport")
+def pytest_runtest_makereport_begin(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    if keys.TEST in item.stash or usage.may_be_neuron_error(item, call):
+        from pytest_nki.plugin.outcomes import begin_report
+
+        begin_report(item, call)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
-    item: pytest.Item, call: pytest.CallInfo[None]
+    item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    if keys.TEST not in item.stash and not usage.may_be_neuron_error(item, call):
-        return (yield)
-    from pytest_nki.plugin.outcomes import make_report
-
-    return (yield from make_report(item, call))
+    report = yield
+    if (phase := item.stash.get(keys.PHASE, None)) is not None:
+        del item.stash[keys.PHASE]
+        phase.finish(report)
+    return report

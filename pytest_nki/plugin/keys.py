@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_nki.plugin.outcomes import PhaseOutcome
     from pytest_nki.plugin.run_state import RunState
     from pytest_nki.plugin.test_state import TestState
 
 RUN: "pytest.StashKey[RunState]" = pytest.StashKey()
 TEST: "pytest.StashKey[TestState]" = pytest.StashKey()
+PHASE: "pytest.StashKey[PhaseOutcome]" = pytest.StashKey()
 DEVICE_NAME: "pytest.StashKey[str]" = pytest.StashKey()
 IN_CALL: "pytest.StashKey[bool]" = pytest.StashKey()

@@ -57,7 +57,7 @@ def given_options(config: pytest.Config, flags: argparse.Namespace) -> dict[str,
         elif name not in _COMMAND_LINE_ONLY:
             try:
                 value = config.getini(f"nki_{name}")
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, pytest.UsageError) as error:
                 raise pytest.UsageError(f"nki_{name}: {error}") from None
             if value is not None:
                 given[name] = (value, False)

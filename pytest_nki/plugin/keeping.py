@@ -1,0 +1,53 @@
+"""Decides whether a test's folder is kept, and tells the reader of its report where."""
+
+import shlex
+
+import pytest
+
+from pytest_nki.core.diagnostic import display_path
+from pytest_nki.core.errors import NkiError
+from pytest_nki.core.text import plural
+from pytest_nki.plugin.test_state import TestState
+
+
+def announce_folder(state: TestState, error: NkiError | None) -> list[str]:
+    """Write the folder into the error's report; or, if there is none, return the lines."""
+    if not _worth_keeping(state):
+        return []
+    places = dict.fromkeys(
+        f"{each.backend}, {each.device}, LNC {each.lnc}" for each in state.launches
+    )
+    lines = [f"ran on: {'; '.join(places)} ({plural(len(state.launches), 'launch', 'launches')})"]
+    try:
+        folder = display_path(state.recorder.folder)
+    except NkiError:
+        return [] if error else lines
+    contents = state.recorder.contents()
+    kept = f"{folder}/" + (f" ({contents})" if contents else "")
+    replay = f"pytest-nki replay {shlex.quote(folder)}"
+    if error is None:
+        replayable = [f"replay: {replay}"] if state.record.mismatches else []
+        return [*lines, f"kept:   {kept}", *replayable]
+    error.diagnostics[0].kept = kept
+    if error.phase != "setup":
+        error.diagnostics[0].replay = replay
+    return []
+
+
+def keep_or_discard(state: TestState, report: pytest.TestReport) -> None:
+    record = state.record
+    on_request = report.when == "teardown" and state.settings.keep_artifacts and state.launches
+    if (report.failed and _worth_keeping(state)) or (on_request and not record.artifacts):
+        text = report.longreprtext if report.failed else f"{record.outcome} {record.reason}"
+        try:
+            record.artifacts = display_path(state.recorder.keep(text, failed=report.failed))
+        except NkiError as error:
+            state.notice(error.diagnostics[0].headline)
+    elif report.when == "teardown" and not record.artifacts:
+        state.recorder.discard()
+
+
+def _worth_keeping(state: TestState) -> bool:
+    """A call that was refused before any back end tried it leaves nothing to debug."""
+    refused = [each for each in state.record.diagnostics if each.phase == "setup"]
+    return len(state.launches) > sum(each.code != "not-emulated" for each in refused)
