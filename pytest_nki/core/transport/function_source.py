@@ -4,16 +4,17 @@ import ast
 import functools
 import hashlib
 import inspect
+import itertools
 import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_nki.core.diagnostic import display_path
-from pytest_nki.core.transport.definitions import Definition, compile_definition
+from pytest_nki.core.transport.definitions import Definition, FunctionNode, compile_definition
 from pytest_nki.core.transport.packed import CannotTravelError
 from pytest_nki.core.transport.reach import Reach, reach_of
 from pytest_nki.core.transport.source_files import SourceFile, forget_stamps, read_source
@@ -72,18 +73,21 @@ def _find(function: FunctionType) -> FunctionSource:
         candidates = []
     # An edit elsewhere in the file moves a function and leaves it good.
     candidates.sort(key=lambda each: abs(each.first_line - code.co_firstlineno))
-    rewriter_failed = False
+    cannot_repeat_import = _has_unknown_loader(namespace)
     for definition in candidates:
-        for prepare in _preparations(file, namespace):
-            try:
-                if _shape(_compile(definition, file, code, prepare)) == _shape(code):
-                    return _describe(definition, file, code, proven=True)
-            except SyntaxError:
-                break
-            except (AttributeError, TypeError):
-                rewriter_failed = True
-    if candidates and (rewriter_failed or _has_unknown_loader(namespace)):
-        return _describe(candidates[0], file, code, proven=False)
+        try:
+            node = definition.parse(file.lines)
+            clean = _compile(definition, node, file, code, functools.partial(_add_imports, file))
+        except SyntaxError:
+            continue
+        try:
+            variants = itertools.chain([clean], _variants(definition, file, code, namespace))
+            if _shape(code) in map(_shape, variants):
+                return _describe(definition, node, file, clean, proven=True)
+        except (AttributeError, TypeError):  # pytest's rewriter is not a public interface
+            cannot_repeat_import = True
+        if cannot_repeat_import and definition.first_line == code.co_firstlineno:
+            return _describe(definition, node, file, clean, proven=False)
     raise CannotTravelError(
         f"is no longer what {display_path(file.path)} says: the file was edited after its import"
     )
@@ -101,24 +105,24 @@ def _path_of(function: FunctionType) -> str:
 
 def _compile(
     definition: Definition,
+    node: FunctionNode,
     file: SourceFile,
     live: CodeType,
-    prepare: Callable[[ast.Module], None] | None = None,
+    prepare: Callable[[ast.Module], None] | None,
 ) -> CodeType:
-    node = definition.parse(file.lines)
     return compile_definition(
         definition, node, file.path, live.co_freevars, optimize=sys.flags.optimize, prepare=prepare
     )
 
 
-def _preparations(
-    file: SourceFile, namespace: dict[str, Any]
-) -> Iterator[Callable[[ast.Module], None] | None]:
-    """The ways in which an import may have treated the text."""
-    yield functools.partial(_add_imports, file)
+def _variants(
+    definition: Definition, file: SourceFile, live: CodeType, namespace: dict[str, Any]
+) -> Iterator[CodeType]:
+    """What pytest makes of the text, and what a notebook does, which compiles each statement."""
     if _REWRITER in namespace:
-        yield functools.partial(_rewrite_assertions, file, namespace)
-    yield None
+        rewrite = functools.partial(_rewrite_assertions, file, namespace)
+        yield _compile(definition, definition.parse(file.lines), file, live, rewrite)
+    yield _compile(definition, definition.parse(file.lines), file, live, None)
 
 
 def _add_imports(file: SourceFile, module: ast.Module) -> None:
@@ -154,9 +158,9 @@ def _shape(value: object) -> object:
 
 
 def _describe(
-    definition: Definition, file: SourceFile, live: CodeType, *, proven: bool
+    definition: Definition, node: FunctionNode, file: SourceFile, clean: CodeType, *, proven: bool
 ) -> FunctionSource:
     identity = [definition.text(file.lines), *definition.scopes, definition.lazy_annotations]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
-    reach = reach_of(definition, definition.parse(file.lines), _compile(definition, file, live))
-    return FunctionSource(file, asdict(definition), digest, reach, proven)
+    reach = reach_of(definition, node, clean)
+    return FunctionSource(file, vars(definition), digest, reach, proven)

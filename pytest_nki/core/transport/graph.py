@@ -39,6 +39,7 @@ class Graph:
         self.doubts: dict[str, None] = {}
         self.mentions: set[str] = {"keys"}  # `**value` calls it
         self.wants_every_member = False
+        self.modules: dict[int, tuple[Encoded, Node]] = {}
         self.whole_modules: set[int] = set()
         self.work: deque[Callable[[], None]] = deque()
         self._references: dict[int, Encoded] = {}

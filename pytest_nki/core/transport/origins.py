@@ -6,14 +6,15 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 NKI_PACKAGES = ("nki", "neuronxcc")
 OWN_PACKAGE = "pytest_nki"
 REBUILT_MARK = "__rebuilt_by_pytest_nki__"
 
-_NAMED_PACKAGES = frozenset({*NKI_PACKAGES, OWN_PACKAGE, "numpy", "ml_dtypes", "pytest", "_pytest"})
+_IMPLEMENTATIONS = frozenset({*NKI_PACKAGES, OWN_PACKAGE})
+_NAMED_PACKAGES = _IMPLEMENTATIONS | {"numpy", "ml_dtypes", "pytest", "_pytest"}
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -23,7 +24,7 @@ def package_of(module_name: object) -> str:
 
 def implements_nki(module_name: object) -> bool:
     """True in the SDK, and in the emulator that stands in for it."""
-    return package_of(module_name) in (*NKI_PACKAGES, OWN_PACKAGE)
+    return package_of(module_name) in _IMPLEMENTATIONS
 
 
 def travels_as_source(namespace: Mapping[str, Any]) -> bool:
@@ -31,11 +32,12 @@ def travels_as_source(namespace: Mapping[str, Any]) -> bool:
     if REBUILT_MARK in namespace:
         return True
     location = namespace.get("__file__") or next(iter(namespace.get("__path__") or ()), "")
-    return is_users_module(package_of(namespace.get("__name__")), str(location))
+    return is_users_module(str(namespace.get("__name__")), str(location))
 
 
 @functools.lru_cache(maxsize=4096)
-def is_users_module(package: str, location: str) -> bool:
+def is_users_module(name: str, location: str) -> bool:
+    package = package_of(name)
     if package in _NAMED_PACKAGES or location.endswith(tuple(EXTENSION_SUFFIXES)):
         return False
     if _INSTALL_FOLDERS.intersection(location.split(os.sep)):
@@ -59,4 +61,4 @@ def _is_kernel_library(package: str) -> bool:
 def _home_of(value: object) -> object:
     if issubclass(type(value), ModuleType):
         return vars(value).get("__name__")
-    return value.__module__ if type(value) in (type, type(_home_of)) else type(value).__module__
+    return value.__module__ if type(value) in (type, FunctionType) else type(value).__module__

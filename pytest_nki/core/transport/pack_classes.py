@@ -11,8 +11,8 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from pytest_nki.core.transport.graph import Graph
-from pytest_nki.core.transport.origins import travels_as_source
-from pytest_nki.core.transport.pack_code import is_simple_annotation, namespace_reference
+from pytest_nki.core.transport.origins import implements_nki, travels_as_source
+from pytest_nki.core.transport.pack_code import module_node, simple_annotation
 from pytest_nki.core.transport.packed import CannotTravelError, Encoded, Node
 from pytest_nki.core.transport.public_names import belongs_to_nki, nki_names
 from pytest_nki.core.transport.source_files import read_source
@@ -21,7 +21,8 @@ _TYPING_BASES: tuple[object, ...] = (typing.Generic, typing.Protocol)
 # These call no method of a subclass that the source does not name.
 _PASSIVE_BASES = (object, tuple, int, float, str, abc.ABC, *_TYPING_BASES)
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
-_FIELD_OPTIONS = ("init", "repr", "hash", "compare", "kw_only")
+_FIELD_OPTIONS = {"init": True, "repr": True, "hash": None, "compare": True, "kw_only": False}
+_CLASS_FACTORIES = ("collections", "dataclasses", "enum", "reprlib", "typing")
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
 # What Python, abc, dataclasses and typing record about a class, and record anew for its twin.
@@ -45,8 +46,10 @@ def is_users_class(kind: type) -> bool:
 
 def pack_class(graph: Graph, kind: type) -> Encoded:
     __tracebackhide__ = True
-    reference, node = graph.add(kind, "class")
     name, own = kind.__qualname__, vars(kind)
+    if own.get("_is_runtime_protocol"):
+        raise CannotTravelError("is a runtime-checkable protocol")
+    reference, node = graph.add(kind, "class")
     bases = [base for base in kind.__bases__ if base not in _TYPING_BASES]
     metaclass = abc.ABCMeta if type(kind).__module__ == "typing" else type(kind)
     is_library_metaclass = metaclass is type or metaclass.__module__ == "enum"
@@ -64,11 +67,15 @@ def pack_class(graph: Graph, kind: type) -> Encoded:
         + [key for key in ("__dict__", "__weakref__") if key in own]
         if "__slots__" in own
         else None,
-        annotations=_annotation_roles(graph, kind),
+        annotations=_annotation_roles(kind),
         members={},
     )
     _place_in_module(graph, reference, kind)
-    members = {key: value for key, value in own.items() if _is_authored(kind, key, value)}
+    members = {
+        key: value
+        for key, value in own.items()
+        if key not in _BOOKKEEPING and _is_authored(kind, key, value)
+    }
     if issubclass(kind, enum.Enum):
         _describe_enum(graph, node, kind)
     elif _is_named_tuple(kind):
@@ -150,7 +157,7 @@ def _has_active_base(kind: type) -> bool:
 
 def _is_authored(kind: type, name: str, value: object) -> bool:
     """False for what Python, or a class factory of the standard library, put in the class."""
-    if name in _BOOKKEEPING or type(value) in (MemberDescriptorType, GetSetDescriptorType):
+    if type(value) in (MemberDescriptorType, GetSetDescriptorType):
         return False
     if type(value).__name__ == "_tuplegetter":
         return False
@@ -159,19 +166,22 @@ def _is_authored(kind: type, name: str, value: object) -> bool:
         return False
     function = value.__func__ if isinstance(value, classmethod | staticmethod) else value
     if isinstance(function, FunctionType):
-        has_factory = dataclasses.is_dataclass(kind) or _is_named_tuple(kind)
-        is_generated = has_factory and function.__code__.co_filename == "<string>"
-        is_users = travels_as_source(function.__globals__) and not is_generated
-        # Once the members exist, their constructors are of no use.
-        if is_enum and name in ("__init__", "__new__", "__new_member__", "_new_member_"):
-            return False
-        return is_users or not name.startswith("_")
+        # Once an enum's members exist, their constructors are of no use.
+        is_spent = is_enum and name in ("__init__", "__new__", "__new_member__", "_new_member_")
+        return not is_spent and not _is_generated(kind, function)
     if is_enum and _is_special(name):
         return False
     return not (_is_named_tuple(kind) and name in ("_fields", "_field_defaults"))
 
 
-def _annotation_roles(graph: Graph, kind: type) -> dict[str, Encoded]:
+def _is_generated(kind: type, function: FunctionType) -> bool:
+    if function.__code__.co_filename == "<string>":
+        return dataclasses.is_dataclass(kind) or _is_named_tuple(kind)
+    home = function.__globals__.get("__name__")
+    return home in _CLASS_FACTORIES or (function.__name__ == "__init__" and implements_nki(home))
+
+
+def _annotation_roles(kind: type) -> dict[str, Encoded]:
     """Annotations declare fields. Their types matter little, and may need modules of their own."""
     try:
         annotations = inspect.get_annotations(kind)
@@ -179,12 +189,23 @@ def _annotation_roles(graph: Graph, kind: type) -> dict[str, Encoded]:
         return {}
     roles = {}
     for name, annotation in annotations.items():
-        role = annotation if is_simple_annotation(annotation) else object
-        if marker := re.match(r"(?:\w+\.)?(ClassVar|InitVar)\b", str(annotation)):
-            role = typing.ClassVar if marker[1] == "ClassVar" else dataclasses.InitVar
-        if "KW_ONLY" not in str(annotation):
-            roles[name] = graph.encode(role, f"{kind.__qualname__}.{name}")
+        if marker := _marker_of(annotation):
+            if marker != "KW_ONLY":  # each field records that for itself
+                roles[name] = ["name", "typing" if marker == "ClassVar" else "dataclasses", marker]
+        else:
+            roles[name] = simple_annotation(annotation) or ["name", "builtins", "object"]
     return roles
+
+
+def _marker_of(annotation: object) -> str | None:
+    if type(annotation) is str:
+        found = re.match(r"(?:\w+\.)?(ClassVar|InitVar|KW_ONLY)\b", annotation)
+        return found and found[1]
+    if getattr(annotation, "__origin__", annotation) is typing.ClassVar:
+        return "ClassVar"
+    if annotation is dataclasses.InitVar or type(annotation) is dataclasses.InitVar:
+        return "InitVar"
+    return "KW_ONLY" if annotation is dataclasses.KW_ONLY else None
 
 
 def _place_in_module(graph: Graph, reference: Encoded, kind: type) -> None:
@@ -192,7 +213,7 @@ def _place_in_module(graph: Graph, reference: Encoded, kind: type) -> None:
     namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
     path, file = namespace.get("__file__"), None
     if isinstance(path, str) and travels_as_source(namespace):
-        namespace_reference(graph, namespace)
+        module_node(graph, namespace)
         file = read_source(path, namespace)
     graph.place(reference, file, {"first_line": vars(kind).get("__firstlineno__")})
 
@@ -219,10 +240,12 @@ def _describe_dataclass(graph: Graph, node: Node, kind: Any) -> None:
         if is_class_variable or any(each.get(name) is field for each in inherited):
             continue
         options = {key: getattr(field, key) for key in _FIELD_OPTIONS}
-        for key in ("default", "default_factory"):
-            if getattr(field, key) is not dataclasses.MISSING:
-                options[key] = getattr(field, key)
+        options |= {"default": field.default, "default_factory": field.default_factory}
         if field.metadata:
             options["metadata"] = dict(field.metadata)
         where = f"{kind.__qualname__}.{name}"
-        node["fields"][name] = {key: graph.encode(each, where) for key, each in options.items()}
+        node["fields"][name] = {
+            key: graph.encode(each, where)
+            for key, each in options.items()
+            if each is not _FIELD_OPTIONS.get(key, dataclasses.MISSING)
+        }

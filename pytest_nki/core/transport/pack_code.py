@@ -3,6 +3,7 @@
 import builtins
 import importlib
 import importlib.util
+import itertools
 import sys
 from collections.abc import Mapping
 from types import CellType, FunctionType, ModuleType
@@ -17,8 +18,8 @@ from pytest_nki.core.transport.origins import (
     package_of,
     travels_as_source,
 )
-from pytest_nki.core.transport.packed import Encoded
-from pytest_nki.core.transport.public_names import nki_names
+from pytest_nki.core.transport.packed import Encoded, Node
+from pytest_nki.core.transport.public_names import COMMON_NAMES, nki_names
 from pytest_nki.core.transport.reach import USED_WHOLE, Chains, Import, Reach
 
 _PLAIN = (bool, int, float, str, type(None))
@@ -35,10 +36,10 @@ def pack_function(graph: Graph, function: FunctionType) -> Encoded:
         name=function.__name__,
         qualname=name,
         source=source.digest,
-        module=namespace_reference(graph, function.__globals__),
+        module=module_node(graph, function.__globals__)[0],
         defaults=None,
         keyword_defaults={},
-        annotations=pack_annotations(graph, function),
+        annotations=_pack_annotations(function),
         cells={},
         attributes={},
     )
@@ -63,36 +64,35 @@ def pack_function(graph: Graph, function: FunctionType) -> Encoded:
     return reference
 
 
-def pack_annotations(graph: Graph, owner: object) -> dict[str, Encoded]:
-    """Only those that NKI may read. The others would drag in modules that no kernel needs."""
+def _pack_annotations(function: FunctionType) -> dict[str, Encoded]:
     try:
-        annotations = owner.__annotations__
-    except (AttributeError, NameError):
+        annotations = function.__annotations__
+    except NameError:  # from Python 3.14 they are evaluated now
         return {}
-    return {
-        name: graph.encode(value, name)
-        for name, value in annotations.items()
-        if is_simple_annotation(value)
-    }
+    return {name: kept for name, each in annotations.items() if (kept := simple_annotation(each))}
 
 
-def is_simple_annotation(value: object) -> bool:
-    is_plain_type = type(value) is type and value in (bool, int, float, str)
-    return is_plain_type or type(value) is str or nki_names.get(value) is not None
+def simple_annotation(value: object) -> Encoded | None:
+    """Only those that NKI may read. The others would drag in modules that no kernel needs."""
+    if type(value) is str:
+        return value
+    name = COMMON_NAMES.get(id(value)) or nki_names.get(value)
+    return name and ["name", *name]
 
 
-def namespace_reference(graph: Graph, namespace: Mapping[str, Any]) -> Encoded:
-    reference = graph.reference_to(namespace)
-    if reference is None:
-        reference, node = graph.add(namespace, "module")
+def module_node(graph: Graph, namespace: Mapping[str, Any]) -> tuple[Encoded, Node]:
+    """A function knows its module only by the globals, so those identify it."""
+    if id(namespace) not in graph.modules:
+        reference, node = graph.modules[id(namespace)] = graph.add((namespace,), "module")
         node.update(
             name=str(namespace.get("__name__")),
             package=namespace.get("__package__"),
             is_package="__path__" in namespace,
+            imported_as=[],
             names={},
         )
         graph.place(reference, None, {"path": namespace.get("__file__")})
-    return reference
+    return graph.modules[id(namespace)]
 
 
 def pack_module(graph: Graph, module: ModuleType, chains: Chains, where: str) -> Encoded:
@@ -104,9 +104,9 @@ def pack_module(graph: Graph, module: ModuleType, chains: Chains, where: str) ->
         name = public[0] if public else module.__name__
         _use_library(graph, name, chains, where)
         return ["name", name, ""]
-    reference = namespace_reference(graph, namespace)
+    reference, _ = module_node(graph, namespace)
     for chain in chains:
-        if not chain:
+        if not chain or chain[0] in ("__dict__", "__getattribute__"):
             _offer_whole(graph, namespace)
         elif (value := getattr(module, chain[0], _ABSENT)) is not _ABSENT:
             _bind(graph, namespace, chain[0], value, (chain[1:],), where)
@@ -119,7 +119,10 @@ def _follow(graph: Graph, namespace: dict[str, Any], reach: Reach, where: str) -
     for attribute in sorted(reach.mentions & purity.INTROSPECTIVE_ATTRIBUTES):
         graph.doubt(f"{where} uses {attribute}")
         graph.wants_every_member = True
+    bound = module_node(graph, namespace)[1]["names"]
     for name, chains in reach.global_names.items():
+        if name in bound and not isinstance(namespace.get(name), ModuleType):
+            continue
         if name == "__builtins__":
             graph.use_library("builtins", where)
         elif name in namespace:
@@ -132,7 +135,7 @@ def _follow(graph: Graph, namespace: dict[str, Any], reach: Reach, where: str) -
     # A compiler that parses the source looks these up, although Python has no more use for them.
     for name in reach.header_names:
         value = namespace.get(name, _ABSENT)
-        if type(value) in _PLAIN or nki_names.get(value):
+        if name not in bound and (type(value) in _PLAIN or nki_names.get(value)):
             _bind(graph, namespace, name, value, (), where)
     if not purity.EVALUATING_WORDS.isdisjoint(reach.global_names) or "modules" in reach.mentions:
         _offer_whole(graph, namespace)
@@ -142,7 +145,7 @@ def _bind(
     graph: Graph, namespace: dict[str, Any], name: str, value: Any, chains: Chains, where: str
 ) -> None:
     __tracebackhide__ = True
-    node = graph.nodes[namespace_reference(graph, namespace)[1]]
+    _, node = module_node(graph, namespace)
     if issubclass(type(value), ModuleType):
         node["names"][name] = pack_module(graph, value, chains, where)
     elif name not in node["names"]:
@@ -152,7 +155,7 @@ def _bind(
 def _offer_whole(graph: Graph, namespace: dict[str, Any]) -> None:
     if id(namespace) not in graph.whole_modules:
         graph.whole_modules.add(id(namespace))
-        node = graph.nodes[namespace_reference(graph, namespace)[1]]
+        _, node = module_node(graph, namespace)
         members = {
             name: value
             for name, value in namespace.items()
@@ -207,14 +210,16 @@ def _follow_import(graph: Graph, namespace: dict[str, Any], statement: Import, w
     except Exception as error:  # the kernel may never get to this import, or may catch its failure
         graph.doubt(f"{where} imports {statement.module}, which fails here: {error}")
         return
-    parts = name.split(".")
-    namespace_reference(graph, vars(sys.modules[parts[0]]))
-    for depth in range(1, len(parts)):
-        parent, child = (sys.modules[".".join(parts[:end])] for end in (depth, depth + 1))
-        packed = pack_module(graph, child, (), where)
+    parent: dict[str, Any] = {}
+    for prefix in itertools.accumulate(name.split("."), "{}.{}".format):
+        namespace = vars(sys.modules[prefix])
+        reference, node = module_node(graph, namespace)
+        node["imported_as"].append(prefix)
+        child = prefix.rpartition(".")[2]
         # A package may have rebound the name, to the function that the submodule defines.
-        if vars(parent).get(parts[depth]) is child:
-            graph.nodes[namespace_reference(graph, vars(parent))[1]]["names"][parts[depth]] = packed
+        if parent.get(child) is sys.modules[prefix]:
+            module_node(graph, parent)[1]["names"][child] = reference
+        parent = namespace
     pack_module(graph, sys.modules[bound], statement.chains, where)
 
 

@@ -20,6 +20,7 @@ from pytest_nki.core.transport.pack_classes import is_users_class, pack_class, p
 from pytest_nki.core.transport.pack_code import pack_function, pack_module
 from pytest_nki.core.transport.packed import CannotTravelError, Encoded, is_numeric
 from pytest_nki.core.transport.public_names import (
+    COMMON_NAMES,
     Name,
     belongs_to_nki,
     follow_path,
@@ -91,7 +92,7 @@ def _encode_object(graph: Graph, value: Any, where: str) -> Encoded:
         return _encode_array(graph, value, value, where)
     if issubclass(kind, ModuleType):
         return pack_module(graph, value, USED_WHOLE, where)
-    if name := nki_names.get(value):
+    if name := COMMON_NAMES.get(id(value)) or nki_names.get(value):
         return ["name", *name]
     if kind is FunctionType and travels_as_source(value.__globals__):
         return pack_function(graph, value)

@@ -1,7 +1,8 @@
 """The names under which NKI and libraries publish their objects."""
 
+import enum
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from pytest_nki.core.transport.origins import (
     NKI_PACKAGES,
@@ -11,6 +12,15 @@ from pytest_nki.core.transport.origins import (
 )
 
 Name = tuple[str, str]  # the module, and the dotted path inside it
+
+# By identity. These come up often, and a search for each would be most of the work of packing.
+COMMON_NAMES: dict[int, Name] = {
+    id(value): (value.__module__, value.__name__)
+    for value in (
+        *(bool, int, float, str, tuple, list, dict, object),
+        *(classmethod, property, staticmethod, enum.Enum),
+    )
+}
 
 
 class NkiNames:
@@ -53,7 +63,7 @@ class NkiNames:
 
 
 def belongs_to_nki(value: object) -> bool:
-    if type(value) in (type, type(belongs_to_nki)) or isinstance(value, type):
+    if issubclass(type(value), (type, FunctionType)):
         return implements_nki(value.__module__)
     return implements_nki(type(value).__module__)
 
@@ -93,7 +103,7 @@ def library_name(value: object) -> Name | None:
         if isinstance(path, str) and follow_path(module, path) is value:
             return str(home), path
         for name, candidate in list(vars(module).items()):
-            if candidate is value and not name.startswith("_"):
+            if candidate is value:
                 return str(home), name
     return None
 

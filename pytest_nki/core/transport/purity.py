@@ -1,6 +1,7 @@
 """Which library names give the same result in every process. Any other is a doubt."""
 
 import functools
+import sys
 
 from pytest_nki.core.transport.origins import NKI_PACKAGES
 
@@ -46,7 +47,6 @@ INTROSPECTIVE_ATTRIBUTES = frozenset(
 
 
 def _is_listed(table: dict[str, set[str]], dotted: str) -> bool:
-    """A module that is used whole counts as a use of everything in it."""
     package, *rest = dotted.split(".")
     listed = table.get(package.lstrip("_"))
     return listed is not None and (not rest or not listed.isdisjoint(rest))
@@ -65,4 +65,7 @@ def is_pure(dotted: str) -> bool:
         return True
     if package.lstrip("_") not in _PURE_PACKAGES:
         return False
+    # A module that is handed around whole gives access to all that it imported.
+    if dotted in sys.modules:
+        return dotted in ("cmath", "itertools", "math", "ml_dtypes")
     return not reflects(dotted) and not _is_listed(_OUTSIDE_WORLD, dotted)

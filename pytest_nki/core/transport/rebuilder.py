@@ -46,6 +46,11 @@ class Rebuilder:
     def place_of(self, number: int) -> dict[str, Any]:
         return dict(self.manifest["places"][str(number)])
 
+    def modules_by_name(self) -> dict[str, ModuleType]:
+        modules = [(self.nodes[number], self.node(number)) for number in self.numbers_of("module")]
+        by_name = {node["name"]: module for node, module in modules if node["name"] != "__main__"}
+        return by_name | {name: module for node, module in modules for name in node["imported_as"]}
+
     def build_all(self) -> None:
         """Until this has run, functions lack their globals and closures."""
         for name in self.manifest["submodules"]:

@@ -36,10 +36,8 @@ def unpack_call(packed: PackedCall) -> Iterator[Call]:
                 path: (sum(map(len, lines)), None, lines, path)
                 for path, lines in zip(paths, rebuilder.lines, strict=True)
             }
-            modules = [rebuilder.node(number) for number in rebuilder.numbers_of("module")]
-            by_name = {each.__name__: each for each in modules if each.__name__ != "__main__"}
             stack.enter_context(_overlay(linecache.cache, texts))
-            stack.enter_context(_overlay(sys.modules, by_name))
+            stack.enter_context(_overlay(sys.modules, rebuilder.modules_by_name()))
             call = build_call(rebuilder)
         yield call
 
