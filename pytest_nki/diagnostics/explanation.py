@@ -13,7 +13,12 @@ from pytest_nki.diagnostics.entries.compiler_causes import CACHED_FAILURE
 from pytest_nki.diagnostics.entry import Entry, Fault
 from pytest_nki.diagnostics.logs.findings import Fact, Finding
 from pytest_nki.diagnostics.logs.lines import quotable, tidy
-from pytest_nki.diagnostics.logs.locations import continuation, named_location, traceback_location
+from pytest_nki.diagnostics.logs.locations import (
+    continuation,
+    named_location,
+    pytest_location,
+    traceback_location,
+)
 from pytest_nki.diagnostics.logs.root_cause import NEAR, Failure
 
 _MOST_QUOTES = 4
@@ -204,7 +209,7 @@ def _locate(root: Failure, findings: list[Finding]) -> SourceLine | None:
             if location := named_location(finding.line):
                 return location
     for finding in findings:
-        if location := traceback_location(finding.line):
+        if location := pytest_location(finding.line) or traceback_location(finding.line):
             return location
     return None
 
@@ -212,13 +217,14 @@ def _locate(root: Failure, findings: list[Finding]) -> SourceLine | None:
 def _other_failures(
     failures: Sequence[Failure], related: list[Failure], root: Diagnostic
 ) -> list[str]:
-    headlines = dict.fromkeys(
-        _summarise(failure)[0].headline
-        for failure in failures
-        if failure.rank < Rank.WRAPPER and not any(failure is each for each in related)
-    )
-    headlines.pop(root.headline, None)
-    notes = [f"the log also shows {headline}" for headline in headlines]
+    headlines = [root.headline]
+    for failure in failures:
+        if failure.rank < Rank.WRAPPER and not any(failure is each for each in related):
+            headline = _summarise(failure)[0].headline
+            # pytest's summary repeats each failure, cut to the terminal's width.
+            if not any(seen.startswith(headline.removesuffix("...")) for seen in headlines):
+                headlines.append(headline)
+    notes = [f"the log also shows {headline}" for headline in headlines[1:]]
     if len(notes) > _MOST_OTHER_FAILURES:
         notes[_MOST_OTHER_FAILURES:] = ["and more failures; explain one test's output at a time"]
     return notes

@@ -129,6 +129,9 @@ CASES = {
     "new-status": Case(
         nrt_error("NRT_EXEC_NEW_THING", 1299),
         "runtime", "NRT_EXEC_NEW_THING", 1299, "unknown", "does not know"),
+    "new-name": Case(
+        infodump("Failure: NRT_EXEC_NEW_THING in nrt_execute()"),
+        "runtime", "NRT_EXEC_NEW_THING", None, "unknown", "does not know"),
     "new-number": Case(
         nrt("Inference completed with err: 1299", "NMGR:dlr_infer"),
         "runtime", None, 1299, "unknown", "does not know"),
@@ -141,7 +144,12 @@ CASES = {
         raised("nrtpy.NrtpyError: the tensor was freed", KERNEL_FRAME, SDK_FRAME),
         "runtime", None, None, "unknown", "tensor was freed"),
     "c-program": Case(
-        "nrt_execute() failed with status 1006", "runtime", "NRT_EXEC_OOB", 1006, "kernel", "index"),
+        "nrt_execute() failed with status 1006",
+        "runtime", "NRT_EXEC_OOB", 1006, "kernel", "index"),
+    "pytest": Case(
+        ">       model(feeds)\nE       NrtError: NRT Error NRT_EXEC_OOB(1006): Failed\n\n"
+        "tests/a.py:8: NrtError\nFAILED a.py::t - NrtError: NRT Error NRT_EXEC_OOB(1006)",
+        "runtime", "NRT_EXEC_OOB", 1006, "kernel", "--> tests/a.py:8"),
     "csv-export": Case(
         '"10:00:01","NRT Error NRT_RESOURCE(4): Failed to allocate tensor"',
         "runtime", "NRT_RESOURCE", 4, "kernel or set-up", "allocate memory"),

@@ -90,7 +90,7 @@ RUNTIME_CAUSES = [
     _sign_of(
         "NRT_TIMEOUT",
         r"execution timeout (…\d{1,12}\s{1,9}ms\)\s{1,9}on\s",
-        r"inference timeout (…\d{1,12}\s{1,9}ms\)\s{1,9}on\s",
+        r"inference timeout (…(?<!ignoring\) inference timeout \()\d{1,12}\s{1,9}ms\)\s{1,9}on\s",
         also=tuple(code for code in _STATUS if "HW_ERR" in code or "OVERFLOW" in code),
         rank=Rank.SYMPTOM,
         details=(("FATAL-RT-UNDEFINED-STATE", "the core's state is lost: start a new process"),),

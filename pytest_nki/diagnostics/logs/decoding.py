@@ -33,7 +33,7 @@ _LONGEST_COLOUR = 44
 _NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 # The surrogate is a no-break space that was saved in a Windows code page.
 _USUAL = {"\xa0": " ", "\udca0": " ", "\u202f": " ", "\ufeff": "", "\u200b": ""}
-_USUAL |= {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+_USUAL |= {"\u2013": "-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 
 
 class LogStream:
@@ -83,7 +83,7 @@ def _encoding_of(start: bytes) -> str:
 
 
 def _has_narrow_text(start: bytes) -> bool:
-    return re.search(rb"[ -~]{3} [ -~]{24}", start[: 2**16]) is not None
+    return re.search(rb"[ -~]{24}", start[: 2**16]) is not None
 
 
 def in_pieces(text: str) -> Iterator[str]:

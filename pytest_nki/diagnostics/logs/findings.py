@@ -55,6 +55,7 @@ _NAMES = "|".join(
 _STATUS_NAME = (
     rf"nrt_…(?<!\wnrt_)((?:{_NAMES}|oob)\b(?: ?\(\d{{1,9}}\))?|(?!success)\w{{2,60}}\(\d{{1,9}}\))"
 )
+_NEW_STATUS_NAME = rf"Failure: NRT_…(?!(?:{_NAMES})\b)(\w{{2,60}})(?=\s{{1,9}}in\s)"
 _FAILURE_WORDS = re.compile(r"error|fail|exception|fatal|(?:status|returned)\W{0,3}\0", re.I)
 _HYPOTHETICAL = re.compile(r"\b(?:expect\w*|should|without|no|not|if)\b[^:.]{0,30}:? ?$", re.I)
 _NOT_FROM_TRACING = re.compile(r"[\w.]{0,200}(?:Nrt|Import|ModuleNotFound|Keyboard)\w*(?::|$)")
@@ -229,7 +230,7 @@ def probes() -> list[Probe[Finding | Fact]]:
             for words, label in _STATUS_AFTER_PATH.items()
         ),
         Probe(_STATUS_NAME, _read_status_name, _MOST_CODES),
-        Probe(r"Failure: NRT_…(\w{2,60})(?=\s{1,9}in\s)", _read_new_status_name, _MOST_CODES),
+        Probe(_NEW_STATUS_NAME, _read_new_status_name, _MOST_CODES),
         Probe(r"NCC_…([ei][a-z]{3}\d{3})\b", _read_compiler_code, _MOST_CODES),
         Probe(r"[…(f13\d|ten404|nla001)\]", _read_old_compiler_code, _MOST_CODES),
         *(

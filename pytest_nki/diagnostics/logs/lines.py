@@ -135,7 +135,7 @@ class Line:
         return not (
             (levels and not levels[-1])
             or _SOURCE_CODE.match(without_prefix(line))
-            or (line[:1] in " >" and _STRING_LITERAL.match(without_prefix(line)))
+            or (line.startswith(" ") and _STRING_LITERAL.match(without_prefix(line)))
             or _PYTEST_DIFF.search(self.head)
             or _PYTEST_VERDICT.search(line)
             or _IN_TEST_ID.search(self.head)

@@ -10,6 +10,7 @@ EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception)(?::|$)")
 
 _FRAME = re.compile(r'File "([^"]{1,600})", line (\d{1,9})(?:, in (\S{1,200}))?')
 _PYTEST_FRAME = re.compile(r"(\S{1,600}\.py):(\d{1,9}): in (\S{1,200})")
+_PYTEST_CRASH_LINE = re.compile(r"(\S{1,600}\.py):(\d{1,9}): \w{1,200}")
 _QUOTED_REFERENCE = re.compile(r'"([^"]{1,600}\.py)"(?::|, line )(\d{1,9})()')
 _REFERENCE = re.compile(
     r"""(?<![^\s("'\[<=])([^\s("'\[<=]{1,600}\.py)[:(](\d{1,9})(?::\d+)?(?:: (.+))?"""
@@ -44,6 +45,20 @@ def named_location(line: Line) -> SourceLine | None:
             if is_users_file(found[1]):
                 source = found[3] if row.startswith("note:") and found[3] else ""
                 return SourceLine(printable(found[1]), int(found[2]), text=quotable(source))
+    return None
+
+
+def pytest_location(line: Line) -> SourceLine | None:
+    """pytest's long tracebacks name the line below the exception."""
+    if not re.search(r"(?:^| )E ", line.head):
+        return None
+    for row in line.following:
+        if found := _PYTEST_CRASH_LINE.fullmatch(row.rstrip()):
+            return (
+                SourceLine(printable(found[1]), int(found[2])) if is_users_file(found[1]) else None
+            )
+        if row.startswith(("___", "---", "===")):
+            break
     return None
 
 
