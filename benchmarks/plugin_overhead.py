@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from benchmarks.harness import Figure, ratio
@@ -47,24 +48,23 @@ def _suite(root: Path, source: str, *options: str) -> Callable[[], object]:
     folder = Path(tempfile.mkdtemp(dir=root))
     (folder / "test_it.py").write_text(source)
     # Other plugins would pad both sides of each ratio; bytecode is cached as users have it.
-    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": ""}
-    command = [sys.executable, "-m", "pytest", "-q", *options]
+    others = [f"-pno:{each.name}" for each in entry_points(group="pytest11") if each.name != "nki"]
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-m", "pytest", "-q", *others, *options]
     return lambda: subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
 
 
 def measure() -> Iterator[Figure]:
-    emulated = ("-p", "nki", "--nki-device=trn2", "--nki-backend=emulator")
+    emulated = ("--nki-device=trn2", "--nki-backend=emulator")
     with tempfile.TemporaryDirectory() as scratch:
         root, empty = Path(scratch), "def test_nothing(): pass"
-        # Looking up the entry point is pytest's own cost with any plugin installed.
-        unused = _suite(root, empty, "-p", "pytest_nki.plugin.entry")
         yield Figure(
             "an empty run, against -p no:nki",
-            ratio(unused, _suite(root, empty, "-p", "no:nki"), rounds=61),
+            ratio(_suite(root, empty), _suite(root, empty, "-p", "no:nki"), rounds=61),
             1.04,
         )
         kernels = _suite(root, _COMMON + _AS_KERNEL.format(count=1000), *emulated)
-        plain = _suite(root, _COMMON + _IN_NUMPY.format(count=1000))
+        plain = _suite(root, _COMMON + _IN_NUMPY.format(count=1000), "-p", "no:nki")
         yield Figure("1,000 one-tile tests, against the same in NumPy", ratio(kernels, plain), 2)
         tenfold = _suite(root, _COMMON + _AS_KERNEL.format(count=10_000), *emulated)
         growth = ratio(tenfold, kernels, rounds=3) / 10

@@ -1,6 +1,5 @@
 """Converts our dataclasses to and from JSON's types, checking each against its annotation."""
 
-import dataclasses
 import functools
 import os
 import types
@@ -9,17 +8,18 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def to_plain(value: Any) -> Any:
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in _SCALARS:
         return value
-    if dataclasses.is_dataclass(value):
-        return {name: to_plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, (list, tuple)):
+        return [to_plain(item) for item in value]
     if isinstance(value, dict):
         return {str(key): to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_plain(item) for item in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: to_plain(getattr(value, name)) for name in value.__dataclass_fields__}
     if isinstance(value, set | frozenset):
         return sorted(map(to_plain, value))
     if isinstance(value, os.PathLike):
@@ -39,7 +39,9 @@ def _hints_of(kind: Any) -> dict[str, Any]:
 
 
 def _rebuild(kind: Any, data: Any, where: str) -> Any:
-    origin, parameters = typing.get_origin(kind), typing.get_args(kind)
+    if type(data) is kind or kind is Any:
+        return data
+    origin, parameters = getattr(kind, "__origin__", type(kind)), getattr(kind, "__args__", ())
     if origin in (typing.Union, types.UnionType):
         if data is None and type(None) in parameters:
             return None
@@ -58,7 +60,7 @@ def _rebuild(kind: Any, data: Any, where: str) -> Any:
         return {key: _rebuild(parameters[1], item, f"{where}.{key}") for key, item in data.items()}
     if origin in (list, tuple, frozenset) and isinstance(data, list):
         return origin(_rebuild(parameters[0], item, f"{where}[]") for item in data)
-    if kind is Any or type(data) is kind or (origin is Literal and data in parameters):
+    if origin is Literal and data in parameters:
         return data
     if (kind, type(data)) in ((float, int), (Path, str)):
         return kind(data)
