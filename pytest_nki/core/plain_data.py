@@ -41,7 +41,8 @@ def _hints_of(kind: Any) -> dict[str, Any]:
 def _rebuild(kind: Any, data: Any, where: str) -> Any:
     if type(data) is kind or kind is Any:
         return data
-    origin, parameters = getattr(kind, "__origin__", type(kind)), getattr(kind, "__args__", ())
+    origin: Any = getattr(kind, "__origin__", type(kind))
+    parameters: tuple[Any, ...] = getattr(kind, "__args__", ())
     if origin in (typing.Union, types.UnionType):
         if data is None and type(None) in parameters:
             return None
