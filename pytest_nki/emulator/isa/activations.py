@@ -10,7 +10,7 @@ from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, VALID_MAGNITUDES, prelu
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
 from pytest_nki.emulator.checks.definedness import Undefined, either, selected
-from pytest_nki.emulator.checks.operands import check_dtype, check_same_free_size, check_tiles
+from pytest_nki.emulator.checks.operands import check_dtype
 from pytest_nki.emulator.findings import rule, warn
 from pytest_nki.emulator.instruction import instruction, needs_generation
 from pytest_nki.emulator.isa.accumulators import (
@@ -20,7 +20,9 @@ from pytest_nki.emulator.isa.accumulators import (
 )
 from pytest_nki.emulator.isa.constants import reduce_cmd as Command
 from pytest_nki.emulator.isa.engine_rules import (
+    are_alike,
     broken_call,
+    check_elementwise,
     check_same_dtype,
     check_scalar_scatter,
     operator_among,
@@ -147,8 +149,7 @@ def exponential(
     reduce_init: Any = 0.0,
     name: str | None = None,
 ) -> None:
-    check_tiles(dst=dst, src=src)
-    check_same_free_size(dst=dst, src=src)
+    check_elementwise(dst=dst, src=src)
     check_dtype("dst", dst, [*_EXPONENTIAL_FLOATS, *_EXPONENTIAL_INTEGERS, dtypes.tfloat32])
     check_dtype("src", src, [*_EXPONENTIAL_FLOATS, *_EXPONENTIAL_INTEGERS, dtypes.uint32])
     check_command(reduce_cmd, _VECTOR_COMMANDS)
@@ -170,9 +171,8 @@ def exponential(
 
 
 def _checked_function(dst: NkiTensor, op: Any, data: NkiTensor) -> Operator:
-    check_tiles(dst=dst, data=data)
-    if dst.shape != data.shape:
-        check_same_free_size(dst=dst, data=data)
+    if not are_alike(dst, data):
+        check_elementwise(dst=dst, data=data)
     if dst.dynamic is not None:
         check_scalar_scatter(dst)
     function = operator_among("op", op, _FUNCTIONS)

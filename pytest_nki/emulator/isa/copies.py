@@ -10,7 +10,6 @@ from pytest_nki.emulator.checks.operands import (
     check_buffer,
     check_dtype,
     check_same_free_size,
-    check_tiles,
 )
 from pytest_nki.emulator.dtypes import bool_, uint8, uint16, uint32
 from pytest_nki.emulator.findings import refuse, rule
@@ -18,7 +17,9 @@ from pytest_nki.emulator.instruction import instruction, needs_generation
 from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.constants import engine as Engine
 from pytest_nki.emulator.isa.engine_rules import (
+    are_alike,
     check_direct,
+    check_elementwise,
     check_same_dtype,
     check_scalar_scatter,
     choose_engine,
@@ -47,9 +48,8 @@ def tensor_copy(
     *,
     dtype: Any = None,  # in no reference, but AWS's matmul tutorial passes it; dst decides
 ) -> None:
-    check_tiles(dst=dst, src=src)
-    if dst.shape != src.shape:
-        check_same_free_size(dst=dst, src=src)
+    if not are_alike(dst, src):
+        check_elementwise(dst=dst, src=src)
     keeps_bits = dst.dtype is src.dtype
     if engine is not _UNKNOWN:
         engines = [Engine.vector, Engine.scalar]
@@ -77,8 +77,7 @@ def tensor_copy_predicated(
     name: str | None = None,
 ) -> None:
     tile = src if isinstance(src, NkiTensor) else None
-    check_tiles(dst=dst, predicate=predicate, **({"src": tile} if tile else {}))
-    check_same_free_size(dst=dst, src=tile, predicate=predicate)
+    check_elementwise(dst=dst, predicate=predicate, **({"src": tile} if tile else {}))
     check_dtype("predicate", predicate, (uint8, uint16, uint32, bool_))
     if tile is not None:
         check_direct(src=tile)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
-from pytest_nki.emulator.checks.operands import check_same_free_size, check_tiles
 from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import instruction, needs_generation, runs_on
 from pytest_nki.emulator.isa import lanes
@@ -17,9 +16,10 @@ from pytest_nki.emulator.isa.engine_rules import (
     BITVEC,
     MISSING_IN_HARDWARE,
     alu_operator,
+    are_alike,
     broken_call,
     check_direct,
-    check_direct_tiles,
+    check_elementwise,
     check_gpsimd_reaches,
     check_scalar_scatter,
     choose_engine,
@@ -54,14 +54,12 @@ def tensor_tensor(
     engine: Engine = _UNKNOWN,
     name: str | None = None,
 ) -> None:
-    check_tiles(dst=dst, data1=data1, data2=data2)
-    if not dst.shape == data1.shape == data2.shape:
-        check_same_free_size(dst=dst, data1=data1, data2=data2)
+    if not (are_alike(dst, data1) and are_alike(dst, data2)):
+        check_elementwise(dst=dst, data1=data1, data2=data2)
+        check_direct(data2=data2)
     operator = alu_operator("op", op, _BINARY)
     if data2.buffer is PSUM and data1.buffer is PSUM:
         report_both_in_psum("data1", "data2")
-    if data2.dynamic is not None:
-        check_direct(data2=data2)
     if operator is _POWER:
         choose_engine(engine, [Engine.gpsimd])
         runs_on("gpsimd")
@@ -95,9 +93,8 @@ def tensor_scalar(
     engine: Engine = _UNKNOWN,
     name: str | None = None,
 ) -> None:
-    check_tiles(dst=dst, data=data)
-    if dst.shape != data.shape:
-        check_same_free_size(dst=dst, data=data)
+    if not are_alike(dst, data):
+        check_elementwise(dst=dst, data=data)
     # AWS's kernel library leaves op0 out for a clamp that has only its second bound.
     first = _BYPASS if op0 is None and op1 is not None else alu_operator("op0", op0, _ANY)
     stages = [(first, "operand0", operand0, reverse0)]
@@ -121,7 +118,10 @@ def tensor_scalar(
     elif dst.dtype.is_integer and _is_address_arithmetic(engine, dst, data, stages):
         _in_integers(dst, data, [scalar_step(*stage, data, _integer_scalar) for stage in stages])
     else:
-        _in_floats(dst, data, [scalar_step(*stage, data) for stage in stages])
+        steps = [scalar_step(first, "operand0", operand0, reverse0, data)]
+        if op1 is not None:
+            steps.append(scalar_step(*stages[1], data))
+        _in_floats(dst, data, steps)
 
 
 @instruction("vector")
@@ -138,8 +138,9 @@ def scalar_tensor_tensor(
     *,
     dtype: Any = None,  # in no reference, but AWS's kernel library passes it; dst decides
 ) -> None:
-    check_direct_tiles(dst=dst, data=data, operand1=operand1)
-    check_same_free_size(dst=dst, data=data, operand1=operand1)
+    if not (are_alike(dst, data) and are_alike(dst, operand1)):
+        check_elementwise(dst=dst, data=data, operand1=operand1)
+        check_direct(dst=dst, data=data, operand1=operand1)
     if data.buffer is PSUM and operand1.buffer is PSUM:
         report_both_in_psum("data", "operand1")
     first = alu_operator("op0", op0, ARITHMETIC)
@@ -150,8 +151,9 @@ def scalar_tensor_tensor(
 
 @instruction("vector")
 def reciprocal(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
-    check_direct_tiles(dst=dst, data=data)
-    check_same_free_size(dst=dst, data=data)
+    if not are_alike(dst, data):
+        check_elementwise(dst=dst, data=data)
+        check_direct(dst=dst, data=data)
     values, undefined = read_floats(data)
     write_floats(dst, np.reciprocal(values), undefined)
 

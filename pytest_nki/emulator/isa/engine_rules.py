@@ -3,13 +3,19 @@
 from collections.abc import Collection
 from typing import Any, NoReturn
 
+from pytest_nki.core.text import plural
 from pytest_nki.emulator.arithmetic.operators import (
     OPERATORS,
     Operator,
     operator_of,
     operators_named,
 )
-from pytest_nki.emulator.checks.operands import check_member, check_tiles
+from pytest_nki.emulator.checks.operands import (
+    check_member,
+    check_same_free_size,
+    check_tensor,
+    check_tiles,
+)
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import needs_generation, runs_on
 from pytest_nki.emulator.isa.constants import engine as Engine
@@ -133,7 +139,7 @@ def check_free_size(name: str, tile: NkiTensor, expected: int, why: str = "") ->
     if tile.free_size != expected:
         refuse(
             "tile-shape",
-            f"`{name}` of {current_instruction()} has {tile.free_size} elements per partition, "
+            f"`{name}` of {current_instruction()} has {plural(tile.free_size, 'element')} per partition, "
             f"but needs {expected}{why and ', ' + why}",
         )
 
@@ -157,8 +163,32 @@ def check_direct(**tiles: NkiTensor | None) -> None:
             )
 
 
-def check_direct_tiles(**tiles: Any) -> None:
+def are_alike(dst: Any, source: Any) -> bool:
+    """The usual case, which needs no ``check_elementwise``: plain tiles of one shape."""
+    return (
+        isinstance(dst, NkiTensor)
+        and isinstance(source, NkiTensor)
+        and dst.shape == source.shape
+        and dst.on_chip
+        and source.on_chip
+        and dst.dynamic is source.dynamic is None
+        and (dst.shape[0] == 128 or not (dst.start_partition or source.start_partition))
+    )
+
+
+def check_elementwise(**tiles: Any) -> None:
+    _check_given(**tiles)
+    check_same_free_size(**tiles)
+
+
+def _check_given(**tiles: Any) -> None:
+    for name, tile in tiles.items():
+        check_tensor(name, tile)
     check_tiles(**tiles)
+
+
+def check_direct_tiles(**tiles: Any) -> None:
+    _check_given(**tiles)
     check_direct(**tiles)
 
 

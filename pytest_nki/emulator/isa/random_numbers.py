@@ -11,7 +11,7 @@ from pytest_nki.emulator.arithmetic.random_bits import LaneGenerator
 from pytest_nki.emulator.checks.definedness import check_decides, either, selected
 from pytest_nki.emulator.checks.operands import check_buffer, check_dtype, check_same_free_size
 from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction, needs_generation, runs_on
+from pytest_nki.emulator.instruction import instruction, needs_generation
 from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.constants import engine as Engine
 from pytest_nki.emulator.isa.engine_rules import (
@@ -122,9 +122,7 @@ def rand_get_state(dst: NkiTensor, engine: Engine = Engine.gpsimd, name: str | N
 def _chosen(engine: Engine, default: Engine, **tiles: NkiTensor) -> Engine:
     """Until NKI 0.5, the default was engine.unknown."""
     choose_engine(default if engine is Engine.unknown else engine, list(_STATE_WORDS), **tiles)
-    chosen = engine if engine in _STATE_WORDS else default
-    runs_on(chosen)
-    return chosen
+    return engine if engine in _STATE_WORDS else default
 
 
 def _generator_for_state(name: str, tile: NkiTensor, engine: Engine) -> LaneGenerator:

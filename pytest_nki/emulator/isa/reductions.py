@@ -8,7 +8,7 @@ import numpy as np
 from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
 from pytest_nki.emulator.arithmetic.statistics import mean_and_variance, moments
 from pytest_nki.emulator.checks.definedness import moved, reduced
-from pytest_nki.emulator.checks.operands import check_same_free_size, check_tiles
+from pytest_nki.emulator.checks.operands import check_same_free_size, check_tensor, check_tiles
 from pytest_nki.emulator.findings import refuse, warn
 from pytest_nki.emulator.instruction import instruction
 from pytest_nki.emulator.isa import lanes
@@ -20,6 +20,7 @@ from pytest_nki.emulator.isa.engine_rules import (
     alu_operator,
     broken_call,
     check_direct_tiles,
+    check_elementwise,
     check_free_size,
     check_gpsimd_reaches,
     check_limit,
@@ -59,6 +60,7 @@ def tensor_reduce(
     keepdims: bool = False,
     name: str | None = None,
 ) -> None:
+    check_tensor("data", data)
     check_tiles(dst=dst, data=data)
     operator = operator_among("op", op, _REDUCTIONS)
     shape = data.shape
@@ -105,8 +107,7 @@ def tensor_scalar_reduce(
 ) -> None:
     if isinstance(reduce_cmd, str):  # Before NKI 0.4, `name` stood here.
         reduce_cmd = Command.reset_reduce
-    check_tiles(dst=dst, data=data)
-    check_same_free_size(dst=dst, data=data)
+    check_elementwise(dst=dst, data=data)
     check_command(reduce_cmd, _COMMANDS)
     if reduce_res is not None:
         lanes.check_column("reduce_res", reduce_res, data)

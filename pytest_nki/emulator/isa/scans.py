@@ -8,7 +8,7 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.operators import operators_named
 from pytest_nki.emulator.arithmetic.scans import running, two_operand_scan
 from pytest_nki.emulator.checks.definedness import Undefined, either, moved, scanned
-from pytest_nki.emulator.checks.operands import check_same_free_size, check_tiles
+from pytest_nki.emulator.checks.operands import check_same_free_size
 from pytest_nki.emulator.findings import rule
 from pytest_nki.emulator.instruction import instruction
 from pytest_nki.emulator.isa import lanes
@@ -20,6 +20,7 @@ from pytest_nki.emulator.isa.engine_rules import (
     BINARY_ARITHMETIC,
     alu_operator,
     check_direct_tiles,
+    check_elementwise,
     operator_among,
     report_both_in_psum,
 )
@@ -82,8 +83,7 @@ def tensor_scalar_cumulative(
     reduce_cmd: Command = Command.reset_reduce,
     name: str | None = None,
 ) -> None:
-    check_tiles(dst=dst, src=src)
-    check_same_free_size(dst=dst, src=src)
+    check_elementwise(dst=dst, src=src)
     check_command(reduce_cmd, _COMMANDS)
     if lanes.is_wide_integer(dst) or lanes.is_wide_integer(src):
         rule("wrong-dtype", "tensor_scalar_cumulative can neither read nor write int32 or uint32")
