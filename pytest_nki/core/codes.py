@@ -31,6 +31,7 @@ SETUP_CODES = frozenset(
         "bad-argument",
         "bad-setting",
         "bad-stored-file",
+        "compile-timeout",
         "host-memory",
         "not-emulated",
     }

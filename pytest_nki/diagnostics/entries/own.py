@@ -120,6 +120,11 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
         "of another kind",
         "check the path, then restore the file or create it again",
     ),
+    "compile-timeout": (
+        "set-up",
+        "the compiler was stopped at its time limit, which is one hour by default",
+        "raise `--nki-compile-timeout`, or make the kernel's loops unroll less",
+    ),
     "host-memory": (
         "set-up",
         "the host has too little memory for the launch",
