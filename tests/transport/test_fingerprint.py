@@ -88,7 +88,8 @@ CHANGES = [
     USE + "args = (np.float32(§),)",
 ]
 # Values that Python calls equal, or that are easily confused.
-DISTINCT_ARGUMENTS = """1, 1.0, True, '1', b'1', np.float32(1), np.float64(1), np.int32(1), (1,), [1],
+DISTINCT_ARGUMENTS = """
+    1, 1.0, True, '1', b'1', np.float32(1), np.float64(1), np.int32(1), (1,), [1],
     {1}, 0.0, -0.0, None, float('nan'), float('inf'), -float('inf'), nl.float32, nl.bfloat16,
     np.float32, np.dtype('float32'), 'float32', nl.add, np.add, nl.multiply, nl.sbuf, nl.psum,
     nisa.oob_mode.skip, nisa.oob_mode.error, {'a': 1, 'b': 2}, {'b': 2, 'a': 1}, ['tuple', [1]]"""

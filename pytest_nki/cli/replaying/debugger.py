@@ -39,4 +39,8 @@ def _is_candidate(frame: FrameType, line: SourceLine | None) -> bool:
     if line is not None:
         return frame.f_code.co_filename == line.path
     caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
-    return caller.startswith("pytest_nki.emulator") and travels_as_source(frame.f_globals)
+    return (
+        caller.startswith("pytest_nki.emulator")
+        and not frame.f_code.co_filename.startswith("<")
+        and travels_as_source(frame.f_globals)
+    )

@@ -68,7 +68,11 @@ def judge_comparisons(folder: KeptFolder, launches: Sequence[Replayed]) -> Itera
         yield _judge_mismatch(folder, mismatch, launches)
     faulted = any(_errors(each.diagnostics) or not each.finished for each in test.launches)
     if test.failed and not test.mismatches and not faulted:
-        yield _judge_by_outputs(folder, "the test's own check", launches)
+        yield Finding(
+            Outcome.CLEAN,
+            "the test failed in its own code, which replay does not run: see report.txt",
+            "only a comparison by assert_close or nki_golden can be replayed",
+        )
 
 
 def _judge_mismatch(
@@ -90,9 +94,13 @@ def _judge_mismatch(
     source = next((each for each in launches if origin and each.kept.number == origin.launch), None)
     fresh = _find_again(folder, mismatch, source, actual) if source else None
     if source is None or fresh is None:
-        finding = _judge_by_outputs(folder, f"{name}, which the test computed,", launches)
-        still_fails = finding.outcome is Outcome.FAILS
-        return Finding(finding.outcome, finding.summary, compared(actual) if still_fails else "")
+        # The test's code is not kept. Given the same outputs, it would compute the same again.
+        derived = f"{name} is of a value that the test computed"
+        if all(each.same_outputs for each in launches):
+            summary = f"{derived}, and every kept output is bit for bit what it was"
+            return Finding(Outcome.FAILS, summary, compared(actual))
+        summary = f"{derived}, and the outputs have changed; run the test to find out"
+        return Finding(Outcome.UNKNOWN, summary)
     report = compared(fresh)
     earlier = [each for each in launches if each.kept.number < source.kept.number]
     if any(not each.same_outputs for each in earlier) and report:
@@ -118,17 +126,6 @@ def _find_again(
         return follow(origin, output, actual)
     # The shape itself may be what was wrong.
     return output if same_bits(before, actual) else None
-
-
-def _judge_by_outputs(folder: KeptFolder, name: str, launches: Sequence[Replayed]) -> Finding:
-    """The test's code is not kept. With the same outputs, it would come to the same end."""
-    if not all(each.same_outputs for each in launches):
-        summary = f"{name} cannot be repeated, and the outputs are not those that it rejected"
-        return Finding(Outcome.UNKNOWN, f"{summary}; run the test to find out")
-    summary = f"{name} cannot be repeated, but every output is bit for bit what it was"
-    if folder.test.dropped_launches:
-        summary += " (in the launches that were kept)"
-    return Finding(Outcome.FAILS, summary)
 
 
 def _errors(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:

@@ -1,5 +1,6 @@
 """The files of a kept test folder, and the records in its ``test.json``."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,10 @@ OPERANDS_FILE = "operands.npz"
 INSTRUCTIONS_FILE = "instructions.txt"
 LOADED_NEFF_FILE = "loaded.neff"
 LAUNCH_FILES = (CALL_FILE, INPUTS_FILE, OUTPUTS_FILE, OPERANDS_FILE, INSTRUCTIONS_FILE)
+
+
+def source_checksum(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()
 
 
 def launch_folder_name(number: int) -> str:

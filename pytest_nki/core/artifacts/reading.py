@@ -44,10 +44,7 @@ class KeptFolder:
         file = self.launch_file(launch, kept_format.CALL_FILE)
         manifest = _read_json(file)
         try:
-            manifest["files"] = [
-                {"path": each["path"], "text": _read_text(self._inside(each["kept_as"]))}
-                for each in manifest["files"]
-            ]
+            manifest["files"] = [self._source(each) for each in manifest["files"]]
         except (KeyError, TypeError, ValueError) as error:
             raise _unreadable(file, f"it is damaged ({error})") from None
         inputs = load_arrays(self.launch_file(launch, kept_format.INPUTS_FILE))
@@ -64,10 +61,15 @@ class KeptFolder:
             raise _unreadable(file, "it does not hold both of the arrays that were compared")
         return arrays["actual"], arrays["expected"]
 
-    def _inside(self, name: str) -> Path:
-        if Path(name).is_absolute() or ".." in Path(name).parts:
+    def _source(self, entry: dict[str, str]) -> dict[str, str]:
+        name = Path(entry["kept_as"])
+        if name.is_absolute() or ".." in name.parts:
             raise ValueError(f"{name} is outside the folder")
-        return self.path / name
+        text = _read_text(self.path / name)
+        if kept_format.source_checksum(text) != entry["sha256"]:
+            cause = "it has changed; to try a fix, edit the project and use --source=current"
+            raise _unreadable(self.path / name, cause)
+        return {"path": entry["path"], "text": text}
 
 
 def _test_folder(path: Path) -> Path:

@@ -91,7 +91,7 @@ class TestWriter:
         if stem not in self._sources:
             self._sources[stem] = text
             write_text(self._claim(name), text)
-        return {"path": path, "kept_as": name}
+        return {"path": path, "kept_as": name, "sha256": kept_format.source_checksum(text)}
 
 
 def _save(path: Path, arrays: dict[str, Array]) -> None:
