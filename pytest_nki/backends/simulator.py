@@ -11,6 +11,7 @@ from pytest_nki.backends.neuron.program import arrays_of
 from pytest_nki.backends.neuron.sdk import Sdk
 from pytest_nki.backends.workers import failures
 from pytest_nki.backends.workers.remote_call import RemoteCaller
+from pytest_nki.backends.workers.sdk_calls import facts_of
 from pytest_nki.backends.workers.serving import Raised
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError, setup_error
@@ -58,7 +59,7 @@ class SimulatorBackend:
             raise setup_error("bad-argument", "the simulator runs kernels, not NEFFs")
         python, executes = launch.settings.compiler_python, launch.mode != "compile"
         facts = self._sdk.require_nki(python, legacy=launch.kernel.legacy)
-        details = {"legacy": launch.kernel.legacy, "lnc": launch.options.lnc, "executes": executes}
+        details = facts_of(launch.kernel) | {"lnc": launch.options.lnc, "executes": executes}
         environment = process_environment(python, compile_variables(launch))
         outputs = self._caller.call(launch, python, environment, details, launch.options.timeout)
         tensors: list[Any] = [

@@ -17,6 +17,8 @@ def host(tmp_path, monkeypatch):
     host = Host(tmp_path / "host")
     for name in [name for name in os.environ if name.startswith(("NEURON_", "NKI_"))]:
         monkeypatch.delenv(name)
+    # Hundreds of short-lived workers would each compile the same modules.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     for name, value in host.environment.items():
         monkeypatch.setenv(name, value)
     return host

@@ -109,6 +109,7 @@ class Host:
         return {
             "STANDIN_STATE": str(self.folder),
             "PYTEST_NKI_LOCK_DIR": str(self.folder / "leases"),
+            "OPENBLAS_NUM_THREADS": "1",
             "PATH": os.pathsep.join([str(self.folder / "bin"), os.defpath]),
         }
 

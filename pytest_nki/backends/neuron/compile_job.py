@@ -20,6 +20,7 @@ from pytest_nki.backends.workers.process import (
     WorkerRaisedError,
     last_lines,
 )
+from pytest_nki.backends.workers.sdk_calls import facts_of
 from pytest_nki.backends.workers.serving import Raised
 from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.diagnostic import Diagnostic
@@ -133,7 +134,7 @@ class CompileJob:
             return Message(job)
         arrays, tensors = self.packed.arrays, self.packed.tensors
         blanks = {name: (arrays[name].shape, dtype_name(arrays[name].dtype)) for name in tensors}
-        job |= {"legacy": self.launch.kernel.legacy, "manifest": self.packed.manifest}
+        job |= facts_of(self.launch.kernel) | {"manifest": self.packed.manifest}
         constants = {name: array for name, array in arrays.items() if name not in blanks}
         return Message(job | {"blanks": blanks}, constants)
 
@@ -196,7 +197,7 @@ def _blames_the_interface(attempt: _Attempt) -> bool:
         return False
     if raised is None:
         return True
-    from_the_sdk = bool(raised.frames) and not raised.own_frames
+    from_the_sdk = raised.by_sdk and not raised.own_frames
     return (
         from_the_sdk and raised.kind in _INTERFACE_CHANGED and not attempt.mentions(FENCE_MESSAGE)
     )
@@ -214,10 +215,11 @@ def _all_text(attempt: _Attempt) -> str:
 
 def _timed_out(activity: str, timeout: float, output: str) -> NkiSetupError:
     return NkiSetupError(
-        Diagnostic.of(
+        Diagnostic(
             "compile-timeout",
             f"{activity} was stopped after {timeout:g} s",
+            "setup",  # no verdict on the kernel, so it must not meet nki_expect_compile_error
             evidence=last_lines(output, 5),
-            help="raise --nki-compile-timeout, or unroll less: loops unroll as they are traced",
+            help=["raise --nki-compile-timeout, or make the kernel's loops unroll less"],
         )
     )

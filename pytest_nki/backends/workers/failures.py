@@ -26,7 +26,7 @@ def refusal(raised: Raised, output: str) -> list[Diagnostic]:
     """Why the kernel's own code, or the SDK that traced and compiled it, raised."""
     if raised.diagnostics:
         return raised.diagnostics
-    if raised.own_frames and raised.own_frames[-1] == raised.frames[-1]:
+    if raised.own_frames and not raised.by_sdk:
         coded = _COMPILER_CODE.search(raised.text)
         found = Diagnostic.of(coded[1] if coded else "kernel-exception", str(raised))
     else:

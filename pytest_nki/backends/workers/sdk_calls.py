@@ -22,6 +22,12 @@ def without_partials(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, An
     return replace(kernel, function=function), args, kwargs
 
 
+def facts_of(kernel: Kernel) -> dict[str, Any]:
+    """What a worker must know of a kernel before it unpacks it, or if that fails."""
+    code = getattr(without_partials(kernel, (), {})[0].function, "__code__", None)
+    return {"legacy": kernel.legacy, "kernel_file": code and code.co_filename}
+
+
 def import_api(*, legacy: bool) -> Any:
     if not legacy:
         return importlib.import_module("nki")

@@ -18,7 +18,8 @@ from pytest_nki.core.plain_data import to_plain
 
 Handler = Callable[[Message], Message]
 
-_NOT_THE_USERS = {"nki", "neuronxcc", "nrtpy", "numpy", *sys.stdlib_module_names}
+_SDK_PACKAGES = ("nki", "neuronxcc", "nrtpy")
+_BYSTANDERS = {"numpy", "pytest_nki", *sys.stdlib_module_names}
 
 
 @dataclass
@@ -28,8 +29,8 @@ class Raised:
     kind: str
     text: str
     traceback: str = ""
-    frames: list[SourceLine] = field(default_factory=list)  # outermost first, without ours
-    own_frames: list[SourceLine] = field(default_factory=list)  # those outside the SDK
+    by_sdk: bool = False
+    own_frames: list[SourceLine] = field(default_factory=list)  # the user's, outermost first
     diagnostics: list[Diagnostic] = field(default_factory=list)  # of an NkiError
 
     def __str__(self) -> str:
@@ -40,30 +41,28 @@ class _Terminated(BaseException):
     """Unwinds the worker, so that it closes the runtime before it goes."""
 
 
-def describe(error: BaseException) -> Raised:
-    frames, own_frames = [], []
+def _describe(error: BaseException, kernel_file: str | None) -> Raised:
+    raised = Raised(type(error).__name__, str(error), "".join(traceback.format_exception(error)))
+    raised.diagnostics = error.diagnostics if isinstance(error, NkiError) else []
+    own_files = {kernel_file}
     for frame, line in traceback.walk_tb(error.__traceback__):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package == "pytest_nki":
-            continue
-        frames.append(SourceLine.read(frame.f_code.co_filename, line, frame.f_code.co_name))
-        if package not in _NOT_THE_USERS and frames[-1].text:
-            own_frames.append(frames[-1])
-    return Raised(
-        type(error).__name__,
-        str(error),
-        "".join(traceback.format_exception(error)),
-        frames,
-        own_frames,
-        error.diagnostics if isinstance(error, NkiError) else [],
-    )
+        path = frame.f_code.co_filename
+        # Whatever the SDK calls is the SDK's, until it calls the kernel; and the reverse.
+        if package in _SDK_PACKAGES:
+            raised.by_sdk = True
+        elif path in own_files or not (raised.by_sdk or package in _BYSTANDERS):
+            raised.by_sdk = False
+            raised.own_frames.append(SourceLine.read(path, line, frame.f_code.co_name))
+            own_files.add(path)
+    return raised
 
 
 def answer(handle: Handler, request: Message) -> Message:
     try:
         return handle(request)
     except (Exception, SystemExit) as error:
-        return Message({"raised": to_plain(describe(error))})
+        return Message({"raised": to_plain(_describe(error, request.data.get("kernel_file")))})
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
