@@ -23,6 +23,7 @@ from pytest_nki.emulator.isa.engine_rules import (
     are_alike,
     broken_call,
     check_elementwise,
+    check_limit,
     check_same_dtype,
     check_scalar_scatter,
     operator_among,
@@ -152,6 +153,7 @@ def exponential(
     check_elementwise(dst=dst, src=src)
     check_dtype("dst", dst, [*_EXPONENTIAL_FLOATS, *_EXPONENTIAL_INTEGERS, dtypes.tfloat32])
     check_dtype("src", src, [*_EXPONENTIAL_FLOATS, *_EXPONENTIAL_INTEGERS, dtypes.uint32])
+    check_limit("dimensions", max(len(dst.shape), len(src.shape)), 2, 4)
     check_command(reduce_cmd, _VECTOR_COMMANDS)
     if reduce_res is not None:
         check_column("reduce_res", reduce_res, src)

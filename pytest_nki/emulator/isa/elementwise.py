@@ -116,6 +116,7 @@ def tensor_scalar(
         steps = [scalar_step(*stage, data, lanes.read_scalar_bits) for stage in stages]
         lanes.write_bits(dst, *evaluate(lanes.read_bits("data", data), steps))
     elif dst.dtype.is_integer and _is_address_arithmetic(engine, dst, data, stages):
+        check_direct(dst=dst, data=data)
         _in_integers(dst, data, [scalar_step(*stage, data, _integer_scalar) for stage in stages])
     else:
         steps = [scalar_step(first, "operand0", operand0, reverse0, data)]

@@ -139,8 +139,8 @@ def check_free_size(name: str, tile: NkiTensor, expected: int, why: str = "") ->
     if tile.free_size != expected:
         refuse(
             "tile-shape",
-            f"`{name}` of {current_instruction()} has {plural(tile.free_size, 'element')} per partition, "
-            f"but needs {expected}{why and ', ' + why}",
+            f"`{name}` of {current_instruction()} has {plural(tile.free_size, 'element')} "
+            f"per partition, but needs {expected}{why and ', ' + why}",
         )
 
 

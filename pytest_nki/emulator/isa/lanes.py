@@ -94,7 +94,11 @@ def read_scalar(name: str, operand: Any, data: NkiTensor, any_dtype: bool = Fals
     if type(operand) is float:
         return np.float32(operand), None
     if not isinstance(operand, NkiTensor):
-        return constant(name, operand, "a number or a tile"), None
+        rounded = constant(name, operand, "a number or a tile")
+        is_integer = data.dtype.is_integer and isinstance(operand, (int, np.integer))
+        if is_integer and abs(int(operand)) < 2**32 and int(rounded) != int(operand):
+            _warn_of_rounding(int(operand), int(rounded))
+        return rounded, None
     check_column(name, operand, data)
     if operand.dtype is not float32 and not any_dtype:
         # Source: "Data types" of tensor_scalar, activation and their relatives.
@@ -124,10 +128,7 @@ def constant(name: str, value: Any, expected: str = "a number known at compile t
         )
     if getattr(value, "ndim", 0):
         refuse("kernel-exception", f"`{name}` of {current_instruction()} cannot be a NumPy array")
-    rounded = np.float32(value)
-    if isinstance(value, (int, np.integer)) and abs(int(value)) < 2**32 and int(rounded) != value:
-        _warn_of_rounding(int(value), int(rounded))
-    return rounded
+    return np.float32(value)
 
 
 def check_column(name: str, tile: NkiTensor, data: NkiTensor) -> None:

@@ -233,6 +233,12 @@ def test_a_written_zero_hides_garbage_even_when_it_became_infinite(factor, expec
         same(result.outputs, [[0.25, 0]])
 
 
+def test_a_large_integer_constant_is_only_a_float_to_a_float_tile():
+    assert (
+        codes(nisa.tensor_scalar, dst=Out((4, 12)), data=X, op0=nl.add, operand0=-999999999) == []
+    )
+
+
 def test_divide_is_refused_at_its_line_and_can_be_waived():
     def kernel(x):
         tile = load(x)

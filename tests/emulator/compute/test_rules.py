@@ -145,6 +145,7 @@ CASES = {
         [
             (DEVICE, TRN2),
             (CALL, {"reduce_init": 1.0}),
+            (SHAPE, {"src": X.reshape(16, 1, 2, 3, 2)}),
             (DTYPE, {"dst": Out((16, 12), nl.uint32)}),
             (DEVICE, {"reduce_cmd": COMMAND.reset}),
         ],
