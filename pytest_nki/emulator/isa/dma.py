@@ -13,6 +13,7 @@ from pytest_nki.emulator.checks.operands import check_member
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import count_dma, instruction
 from pytest_nki.emulator.isa import constants, dma_rules
+from pytest_nki.emulator.isa.lanes import check_fit_float32, is_wide_integer
 from pytest_nki.emulator.memory.access import in_bounds, read, write
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -108,6 +109,8 @@ def dma_compute(
 def transfer(dst: NkiTensor, src: NkiTensor, where: Array | None = None) -> None:
     """Copy element by element, in row-major order, converting through float32."""
     values, undefined = read(src, where)
+    if src.dtype is not dst.dtype and is_wide_integer(src):
+        check_fit_float32(values, undefined)
     write(dst, values, undefined, where)
 
 
@@ -118,6 +121,8 @@ def add_up(
     total, undefined = np.full(dst.shape, -0.0, np.float32), None
     for src, scale in zip(srcs, scales, strict=True):
         values, marks = read(src, where)
+        if is_wide_integer(src):
+            check_fit_float32(values, marks)
         total += to_float32(values).reshape(dst.shape) * np.float32(scale)
         undefined = either(undefined, moved(marks, lambda each: each.reshape(dst.shape)))
     write(dst, total, undefined, where)

@@ -67,6 +67,20 @@ def test_conversion_goes_through_float32(values, source, target, expected):
     assert_same_bits(run(kernel, np.array([values], source)), np.array([expected], target))
 
 
+@pytest.mark.parametrize(
+    ("value", "target", "warns"),
+    [(2**24 + 1, nl.uint32, True), (2**24 + 2, nl.uint32, False), (2**24 + 1, nl.int32, False)],
+)
+def test_a_conversion_warns_when_an_integer_loses_bits(value, target, warns):
+    def kernel(x):
+        output = hbm(1, 1, dtype=target)
+        nisa.dma_copy(output, x)
+        return output
+
+    warnings = launch(kernel, column(value)).warnings
+    assert [each.code for each in warnings] == ["integer-precision"] * warns
+
+
 def gather(table, rows, **options):
     tile = nl.ndarray((rows.shape[0], table.shape[1]), table.dtype)
     nisa.memset(tile, -7)

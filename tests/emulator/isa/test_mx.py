@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -14,7 +12,7 @@ from tests.emulator.isa.tiles import (
     sbuf,
 )
 from tests.emulator.support import failure, launch, load, nisa, nl, run, store
-from tests.mx_values import MX_DTYPES, pack, random_mx
+from tests.mx_values import MX_DTYPES, quantize_by_loop, random_mx
 
 E4M3, E5M2, FP4 = nl.float8_e4m3fn_x4, nl.float8_e5m2_x4, nl.float4_e2m1fn_x4
 UNTOUCHED = 77
@@ -30,20 +28,6 @@ def spread(scales):
     for group, row in enumerate(scales):
         tile[scale_row(group)] = row
     return tile
-
-
-def quantize_by_loop(x, dtype):
-    largest_exponent = {"float8_e4m3fn_x4": 8, "float8_e5m2_x4": 15}[dtype]
-    quads = x.astype(np.float64).reshape(len(x), -1, 4)
-    scales = np.zeros((len(x) // 8, quads.shape[1]), np.uint8)
-    for group, column in np.ndindex(scales.shape):
-        values = quads[8 * group : 8 * group + 8, column]
-        largest = np.abs(values).max()
-        power = math.floor(math.log2(largest)) - (largest_exponent - 1) if largest else -127
-        power = max(power, -127)
-        values /= 2.0**power
-        scales[group, column] = power + 127
-    return pack(quads, dtype), scales
 
 
 def quantize(x, dtype, start=0, scale_dtype=nl.uint8):
