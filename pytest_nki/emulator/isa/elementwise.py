@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
+from pytest_nki.emulator.arithmetic.operators import (
+    OPERATORS,
+    Operator,
+    operator_of,
+    operators_named,
+)
+from pytest_nki.emulator.dtypes import float32
 from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import instruction, needs_generation, runs_on
 from pytest_nki.emulator.isa import lanes
@@ -26,7 +32,7 @@ from pytest_nki.emulator.isa.engine_rules import (
     report_both_in_psum,
 )
 from pytest_nki.emulator.isa.lanes import Lanes, combine, read_floats, read_scalar, write_floats
-from pytest_nki.emulator.memory.access import write
+from pytest_nki.emulator.memory.access import read, write
 from pytest_nki.emulator.memory.storage import PSUM, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
@@ -38,6 +44,8 @@ _POWER = OPERATORS["power"]
 _BYPASS = OPERATORS["bypass"]
 _BINARY = BINARY_ARITHMETIC | {each for each in BITVEC if not each.unary}
 _ANY = ARITHMETIC | BITVEC
+# With these, on float32 tiles of one shape, no rule can break: the usual call skips the rest.
+_UNRESTRICTED = operators_named("add subtract multiply maximum minimum")
 _ADDRESS_OPERATORS = operators_named("add multiply")
 _SCALAR_ENGINE_FORMS = (["multiply", "add"], ["multiply"], ["add"])
 
@@ -57,6 +65,15 @@ def tensor_tensor(
     if not (are_alike(dst, data1) and are_alike(dst, data2)):
         check_elementwise(dst=dst, data1=data1, data2=data2)
         check_direct(data2=data2)
+    elif (
+        dst.dtype is data1.dtype is data2.dtype is float32
+        and engine is _UNKNOWN
+        and (data1.buffer is SBUF or data2.buffer is SBUF)
+        and (plain := operator_of(op)) in _UNRESTRICTED
+    ):
+        values, undefined = combine(plain, read(data1), read(data2))
+        write(dst, values, undefined)
+        return
     operator = alu_operator("op", op, _BINARY)
     if data2.buffer is PSUM and data1.buffer is PSUM:
         report_both_in_psum("data1", "data2")
@@ -95,6 +112,16 @@ def tensor_scalar(
 ) -> None:
     if not are_alike(dst, data):
         check_elementwise(dst=dst, data=data)
+    elif (
+        dst.dtype is data.dtype is float32
+        and type(operand0) is float
+        and op1 is operand1 is None
+        and engine is _UNKNOWN
+        and (plain := operator_of(op0)) in _UNRESTRICTED
+    ):
+        values, undefined = combine(plain, read(data), (np.float32(operand0), None), reverse0)
+        write(dst, values, undefined)
+        return
     # AWS's kernel library leaves op0 out for a clamp that has only its second bound.
     first = _BYPASS if op0 is None and op1 is not None else alu_operator("op0", op0, _ANY)
     stages = [(first, "operand0", operand0, reverse0)]
@@ -119,10 +146,7 @@ def tensor_scalar(
         check_direct(dst=dst, data=data)
         _in_integers(dst, data, [scalar_step(*stage, data, _integer_scalar) for stage in stages])
     else:
-        steps = [scalar_step(first, "operand0", operand0, reverse0, data)]
-        if op1 is not None:
-            steps.append(scalar_step(*stages[1], data))
-        _in_floats(dst, data, steps)
+        _in_floats(dst, data, [scalar_step(*stage, data) for stage in stages])
 
 
 @instruction("vector")
@@ -165,10 +189,10 @@ def scalar_step(
     operand: Any,
     reverse: bool,
     data: NkiTensor,
-    read: Callable[[str, Any, NkiTensor], Lanes] = read_scalar,
+    read_operand: Callable[[str, Any, NkiTensor], Lanes] = read_scalar,
 ) -> Step:
     if not operator.unary:
-        return operator, read(name, operand, data), reverse
+        return operator, read_operand(name, operand, data), reverse
     if operand is not None and (isinstance(operand, NkiTensor) or operand != 0):
         broken_call(f"`{name}` must be None or 0, since {operator} takes one operand")
     return operator, (None, None), False
