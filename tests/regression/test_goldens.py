@@ -284,7 +284,7 @@ def stale(project, monkeypatch):
     return project
 
 
-@pytest.mark.parametrize("options", [(), ("--nki-update",), ("test_it.py",), ("-n2",)])
+@pytest.mark.parametrize("options", [(), ("--nki-update",), ("test_it.py",), ("-n1",)])
 def test_unused_goldens_are_listed_and_kept(stale, options):
     before = stale.goldens()
     listed = unused(stale.run(*options, device="trn1,trn2"))

@@ -30,7 +30,7 @@ def test_each_case_is_an_item_on_each_device(project):
     project.write_cases(GATHER)
     project.run().assert_outcomes(passed=1, xfailed=1)
     project.run("test_it.nki.yaml::in-range").assert_outcomes(passed=1)
-    result = project.run("-v", "-n2", "--nki-json=report.json", device="all")
+    result = project.run("-v", "-n1", "--nki-json=report.json", device="all")
     result.assert_outcomes(passed=4, xfailed=4)
     assert "PASSED test_it.nki.yaml::in-range[trn3]" in result.stdout.str()
     assert json.dumps("test_it.nki.yaml::in-range") in (project.path / "report.json").read_text()

@@ -46,6 +46,7 @@ class Node:
     key_line: int = 0
     size: int = 1  # values in it, with aliases expanded
     depth: int = 0
+    declared_text: bool = False  # by the tag !!str
 
     def error(self, message: str, help: str = "") -> NkiSetupError:
         return self.source.error(self.line, message, help)
@@ -156,6 +157,12 @@ class Node:
             raise self.misfit("a single value")
         text = self.value
         if self.quoted:
+            word = text.strip().lower()
+            if not self.declared_text and (word in _TRUTH or _FLOAT.fullmatch(word)):
+                raise self.error(
+                    f"the quotes make {text!r:.60} text",
+                    "remove them, or put !!str before it if you mean text",
+                )
             return text
         if text in _NOTHING:
             return None

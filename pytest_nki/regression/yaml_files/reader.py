@@ -38,6 +38,8 @@ def read_yaml(path: Path) -> Node:
     for number, line_text in enumerate(source.lines, 1):
         if _MERGE_CONFLICT.match(line_text):
             raise source.error(number, "the file has an unresolved merge conflict")
+        if line_text.startswith("```"):
+            raise source.error(number, "this is a Markdown fence, not YAML", "delete the line")
     # Tabs are harmless at the end of a line or before a comment, but the parser refuses them.
     text = "\n".join(
         line.replace("\t", " ") if line.lstrip().startswith("#") else line.rstrip(" \t")
@@ -137,7 +139,9 @@ class _Builder:
 
     def _scalar(self, event: yaml.ScalarEvent, line: int, key: str) -> Node:
         quoted = event.tag in _TEXT_TAGS or (bool(event.style) and event.tag not in _NUMBER_TAGS)
-        node = Node(self._source, line, event.value, quoted, key)
+        node = Node(
+            self._source, line, event.value, quoted, key, declared_text=event.tag in _TEXT_TAGS
+        )
         if event.tag in _NUMBER_TAGS:
             number = node.integer() if event.tag.endswith("int") else float(node.number())
             return replace(node, value=repr(number))
