@@ -24,6 +24,7 @@ _MOST_UNEXPLAINED = 0.05  # of the squared error, after the fit
 _FITTED_COLUMNS = 512
 _JUST_OVER = 4  # times the limit
 _BFLOAT16_STEP = 2.0**-7
+_LARGEST_ROUNDING = 0.25  # of a value; four steps of FP8 would cover any error at all
 
 
 def find_constant(difference: Difference) -> Pattern | None:
@@ -177,7 +178,8 @@ def find_rounding_noise(difference: Difference) -> Pattern | None:
     excess = float((error / tolerance.limit(expected)).max())
     # A wide tolerance, narrowly missed, is no sign of rounding.
     scale = np.abs(widened(expected)) + difference.spread.root_mean_square
-    small = (error <= _JUST_OVER * max(mantissa_step(dtype), _BFLOAT16_STEP) * scale).all()
+    share = min(_JUST_OVER * max(mantissa_step(dtype), _BFLOAT16_STEP), _LARGEST_ROUNDING)
+    small = (error <= share * scale).all()
     advice = (
         "compute the reference from the same rounded inputs, and accumulate in float32; "
         "widen the tolerance only if the error is inherent"
