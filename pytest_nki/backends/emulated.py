@@ -29,6 +29,7 @@ class EmulatorBackend:
         return EmulatorWorker()
 
     def run(self, launch: Launch) -> LaunchResult:
+        __tracebackhide__ = True
         if self._worker is not None:
             return self._worker.run(launch)
         from pytest_nki.emulator.execute import execute

@@ -88,6 +88,7 @@ class Runner:
 
     def run(self, launch: Launch) -> LaunchResult:
         """Never raises NkiError: a failure is in the result's diagnostics."""
+        __tracebackhide__ = True
         from pytest_nki.backends.arguments import check_launch
 
         try:
@@ -122,6 +123,7 @@ class Runner:
         return result
 
     def _run_on(self, name: str, launch: Launch) -> LaunchResult:
+        __tracebackhide__ = True
         from pytest_nki.backends import nan_check, second_opinion
 
         executes = launch.mode != "compile"
@@ -146,7 +148,7 @@ class Runner:
                 )
         if before is not None:
             result.emulate = lambda: second_opinion.emulate(self.backend("emulator"), before)
-            if result.errors and result.errors[0].code in second_opinion.LOCATABLE_CODES:
+            if result.errors and second_opinion.can_locate(result.errors[0]):
                 second_opinion.locate_fault(self.backend("emulator"), before, result)
         return result
 

@@ -12,7 +12,7 @@ from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.nesting import map_leaves
 
 _NAN = "NRT_EXEC_COMPLETED_WITH_NUM_ERR"
-LOCATABLE_CODES = frozenset({"NRT_EXEC_OOB", "NRT_TIMEOUT", _NAN})
+_LOCATABLE_CODES = frozenset({"NRT_EXEC_OOB", "NRT_TIMEOUT", _NAN})
 
 # The device's own limit would stop the far slower emulator long before the fault.
 _REPLAY_SECONDS = 120.0
@@ -47,6 +47,10 @@ def emulate(
         return twin, emulator.run(twin)
     except NkiError as error:
         return twin, LaunchResult(diagnostics=error.diagnostics)
+
+
+def can_locate(fault: Diagnostic) -> bool:
+    return fault.code in _LOCATABLE_CODES and fault.fault != "hardware"
 
 
 def locate_fault(emulator: Backend, launch: Launch, result: LaunchResult) -> None:

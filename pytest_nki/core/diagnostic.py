@@ -51,6 +51,7 @@ class Diagnostic:
     notes: list[str] = field(default_factory=list)
     help: list[str] = field(default_factory=list)
     count: int = 1
+    fault: str = ""  # whose it is, where a log tells: "kernel", "hardware", ...
     ran_on: str = ""
     kept: str = ""
     replay: str = ""

@@ -61,6 +61,7 @@ def _unknown_entry(code: str | None, number: int | None) -> Entry:
 
 def _advise(diagnostic: Diagnostic, fault: Fault, advice: str, url: str | None) -> None:
     if fault not in ("unknown", "none"):
+        diagnostic.fault = fault
         diagnostic.notes.insert(0, "likely at fault: the " + fault.replace(" or ", " or the "))
     diagnostic.help.insert(0, advice)
     if url:

@@ -1,5 +1,6 @@
 """What one test holds: its device, its markers and all that its launches left behind."""
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,11 @@ import pytest
 from pytest_nki.core import values
 from pytest_nki.core.device import parse_device
 from pytest_nki.core.diagnostic import Diagnostic
-from pytest_nki.core.errors import NkiError, NkiSetupError
+from pytest_nki.core.errors import NkiError, NkiSetupError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.records import TestRecord
-from pytest_nki.core.text import printable
+from pytest_nki.core.text import did_you_mean, printable
 from pytest_nki.plugin import expectations, keys, options_marker
 from pytest_nki.plugin.device_matrix import device_asked_by, row_name
 from pytest_nki.plugin.run_state import run_of
@@ -65,7 +66,7 @@ class TestState(WatchedCaller):
         __tracebackhide__ = True
         exclusions = []
         # The outermost first, so that a function's options beat its module's.
-        for mark in reversed([mark for mark in self.item.iter_markers() if mark.name in MARKERS]):
+        for mark in reversed([mark for mark in self.item.iter_markers() if self._is_ours(mark)]):
             try:
                 exclusions += self._apply(mark)
             except NkiSetupError as error:
@@ -82,8 +83,17 @@ class TestState(WatchedCaller):
             limit = self.settings.timeout or _RUNTIME_DEFAULT_TIMEOUT
             self.options = replace(self.options, timeout=limit)
 
+    def _is_ours(self, mark: pytest.Mark) -> bool:
+        """Also a misspelling, which would otherwise let the test pass unchecked."""
+        if mark.name in MARKERS or not mark.name.startswith("nki_"):
+            return mark.name in MARKERS
+        registered = (re.split(r"[(:\s]", line)[0] for line in self.item.config.getini("markers"))
+        return mark.name not in registered and bool(did_you_mean(mark.name, MARKERS))
+
     def _apply(self, mark: pytest.Mark) -> list[str]:
         """Returns the reason, if the marker excludes this run."""
+        if mark.name not in MARKERS:
+            raise setup_error("bad-setting", f"unknown marker{did_you_mean(mark.name, MARKERS)}")
         if mark.name == "nki_options":
             self.options = options_marker.overlay(self.options, mark)
         elif mark.name == "nki_devices":

@@ -40,11 +40,15 @@ class WatchedCaller(Caller):
             launch, folder=slot.folder, test_id=self._test_id, progress=self.run.progress
         )
         slot.before(launch)
-        result = self.runner.run(launch)
-        for diagnostic in result.diagnostics:
-            self.add_advice(diagnostic, launch)
-        slot.after(result, backend=launch.device.backend)
-        self.launches.append(_record_of(launch, result))
+        # A launch that is cut short, say by pytest-timeout, still counts and can be kept.
+        result = LaunchResult()
+        try:
+            result = self.runner.run(launch)
+            for diagnostic in result.diagnostics:
+                self.add_advice(diagnostic, launch)
+        finally:
+            slot.after(result, backend=launch.device.backend)
+            self.launches.append(_record_of(launch, result))
         self.hooks.pytest_nki_launch_finished(launch=launch, result=result)
         return result
 

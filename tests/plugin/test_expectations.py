@@ -187,3 +187,32 @@ def test_a_wrong_marker_gets_one_message(project, marker, message):
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines([f"@{marker.partition('(')[0]}: {message}"])
     result.stdout.no_fnmatch_line("*pytest_nki/*")
+
+
+def test_a_misspelt_marker_is_an_error_even_without_strict_markers(pytester):
+    pytester.makeini("[pytest]\nmarkers = nki_slow: the project's own")
+    pytester.makepyfile("""
+        import pytest
+
+        @pytest.mark.nki_expect_obb
+        def test_typo(nki_run): pass
+
+        @pytest.mark.nki_slow
+        def test_own(nki_run): pass
+    """)
+    result = pytester.runpytest()
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["@nki_expect_obb: unknown marker*'nki_expect_oob'*"])
+
+
+@pytest.mark.parametrize(
+    ("log", "outcome"),
+    [("", "xfailed"), ("[MLA 0][NC 0] DMA TX engine 0 is in an abort state", "failed")],
+)
+def test_a_broken_device_is_not_the_expected_timeout(project, log, outcome):
+    project(f"""
+        @nki_expect_timeout
+        def test_it():
+            print("2026-Dec-01 09:30:00.0001 7:7 ERROR TDRV:dma_check {log}")
+            raise RuntimeError("NRT Error NRT_TIMEOUT(5): Failed to execute model")
+    """).assert_outcomes(**{outcome: 1})
