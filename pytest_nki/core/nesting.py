@@ -20,18 +20,22 @@ def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """The same structure with converted leaves. Parts in which nothing changes are not copied."""
+def map_leaves(value: Any, convert: Callable[[Any], Any], copy_all: bool = False) -> Any:
+    """The same structure with converted leaves, taken in the order of ``named_leaves``.
+
+    Parts in which nothing changes are not copied, unless ``copy_all``.
+    """
     if isinstance(value, tuple | list):
-        items = [map_leaves(item, convert) for item in value]
-        if all(new is old for new, old in zip(items, value, strict=True)):
+        items = [map_leaves(item, convert, copy_all) for item in value]
+        if not copy_all and all(new is old for new, old in zip(items, value, strict=True)):
             return value
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, dict):
-        entries = {key: map_leaves(item, convert) for key, item in value.items()}
-        return value if all(entries[key] is value[key] for key in value) else entries
+        entries = {key: map_leaves(item, convert, copy_all) for key, item in value.items()}
+        unchanged = not copy_all and all(entries[key] is value[key] for key in value)
+        return value if unchanged else entries
     if _is_record(value):
-        fields = map_leaves(vars(value), convert)
+        fields = map_leaves(vars(value), convert, copy_all)
         if fields is not vars(value):
             value = copy.copy(value)
             vars(value).update(fields)  # also works on a frozen dataclass

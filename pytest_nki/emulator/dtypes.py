@@ -71,9 +71,6 @@ float4_e2m1fn_x4 = NkiType("float4_e2m1fn_x4", 2, "packed")
 
 TYPES = {each.name: each for each in list(globals().values()) if isinstance(each, NkiType)}
 TYPES["bool_"] = bool_
-# The class is also `nki.dtype`, on which programs look the dtypes up.
-for _name, _type in TYPES.items():
-    setattr(NkiType, _name, _type)
 
 
 def find_type(candidate: object) -> NkiType | None:

@@ -33,6 +33,11 @@ def execute(launch: Launch) -> LaunchResult:
 def call_kernel(core: Core, function: Callable[..., Any], arguments: Arguments) -> Any:
     """Run one core's share of the launch. Reports show the stack from here inwards."""
     __tracebackhide__ = True
+    if core.legacy:
+        # Loaded on demand, since most runs have no legacy kernel.
+        from pytest_nki.emulator.legacy.grid import run_programs
+
+        return run_programs(core, function, arguments)
     args, kwargs = arguments.for_core()
     return function(*args, **kwargs)
 

@@ -19,8 +19,9 @@ _PACKAGE = "pytest_nki.emulator."
 _LEGACY_TABLE = _PACKAGE + "legacy.modules"
 
 MODULES: dict[str, tuple[str, ...]] = {
-    "nki": ("jit", "api.package"),
+    "nki": ("jit",),
     "nki.collectives": ("api.collectives",),
+    "nki.dtype": ("api.dtypes",),
     "nki.isa": ("isa", "api.target"),
     "nki.isa.constants": ("isa.constants",),
     "nki.language": (

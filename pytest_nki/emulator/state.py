@@ -3,7 +3,7 @@
 import os
 import sys
 from array import array
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import CodeType, FrameType
@@ -113,7 +113,7 @@ class Core(_Extensible):
         self.site: Site = None  # type: ignore[assignment]  # of the current instruction
         self.engine = ""  # of the current instruction; empty between instructions
         self.tick = 0  # instructions begun
-        self.by_engine: Counter[str] = Counter()
+        self.by_engine: defaultdict[str, int] = defaultdict(int)
         self.dynamic_loops = 0  # how many enclose the current instruction
         self.rehearsing = False  # inside a loop that runs no times: rules hold, nothing is written
         # For each tile, in order of allocation: what it is, and the ticks between which it is live.

@@ -1,4 +1,4 @@
-"""The dtypes of ``nki.language``."""
+"""The dtypes of ``nki.language`` and ``nki.dtype``."""
 
 from pytest_nki.emulator.dtypes import TYPES, NkiType
 

@@ -45,6 +45,7 @@ def _note_nan(core: Core, view: "NkiTensor", selector: Any) -> None:
 
 
 def _holds_nan(tensor: "NkiTensor") -> bool:
+    tensor.storage.clear_stale()
     values = tensor.storage.memory if tensor.dynamic else tensor.array
     return tensor.dtype.is_float and bool(np.isnan(values).any())
 

@@ -41,7 +41,8 @@ def memset(
         # The constant is a bit pattern: it does not pass through float32.
         write(dst, np.array(int(value) % 2**32, np.uint32).astype(dtype.dtype))
     else:
-        if dtype.is_integer:  # Source: the NKI 0.3 release notes.
+        # Source: the NKI 0.3 release notes. AWS's own kernels pass 0.0, whose bits are those of 0.
+        if dtype.is_integer and value != 0:
             rule(
                 "wrong-dtype",
                 f"memset cannot fill {dst!r} with the float {value!r}",

@@ -9,7 +9,7 @@ from pytest_nki.emulator.arithmetic.casts import cast, round_to_tfloat32
 from pytest_nki.emulator.checks import accumulation, definedness
 from pytest_nki.emulator.checks.bounds import report_outside
 from pytest_nki.emulator.checks.definedness import Undefined
-from pytest_nki.emulator.dtypes import tfloat32
+from pytest_nki.emulator.dtypes import float32, tfloat32
 from pytest_nki.emulator.findings import refuse
 from pytest_nki.emulator.memory.shadow import marked
 from pytest_nki.emulator.state import Core, current_core, running_core
@@ -31,12 +31,16 @@ def read(tensor: "NkiTensor", where: Array | None = None) -> tuple[Array, Undefi
     storage = view.storage
     if storage.slot >= 0:
         core.last_use[storage.slot] = core.tick
-    for watch in storage.before_read:
-        watch(core, view, selector)
+    if storage.before_read:
+        for watch in storage.before_read:
+            watch(core, view, selector)
+    undefined = None
+    if storage.undefined:
+        storage.clear_stale()
+        undefined = definedness.of_read(core, view, selector)
     if selector is None:
-        return view.array, definedness.of_read(core, view, None) if storage.undefined else None
+        return view.array, undefined
     values = view.array[selector]
-    undefined = definedness.of_read(core, view, selector) if storage.undefined else None
     if kept is not None:
         return _spread(values, kept), None if undefined is None else _spread(undefined, kept)
     return values, undefined
@@ -79,24 +83,31 @@ def write(
         storage.written_dynamically = True
         if core.rehearsing:
             return
-    for watch in storage.before_write:
-        watch(core, view, selector)
-    view.array[... if selector is None else selector] = values
-    if storage.slot >= 0:
-        core.last_use[storage.slot] = core.tick
-        if storage.last_write is None:
-            core.first_use[storage.slot] = core.tick
-    storage.last_write = core.site
+    if storage.before_write:
+        for watch in storage.before_write:
+            watch(core, view, selector)
+    if view.whole and selector is None:
+        storage.stale = False
+        view.array[...] = values
+        storage.undefined = 0
+    else:
+        if storage.stale:
+            storage.clear_stale()
+        view.array[... if selector is None else selector] = values
+        if undefined is None and storage.undefined:
+            storage.undefined = marked(storage.undefined, view, selector, 0)
     if undefined is not None:
         storage.undefined = marked(storage.undefined, view, selector, undefined)
-    elif view.whole and selector is None:
-        storage.undefined = 0
-    elif storage.undefined:
-        storage.undefined = marked(storage.undefined, view, selector, 0)
+    if (slot := storage.slot) >= 0:
+        core.last_use[slot] = core.tick
+        if storage.last_write is None:
+            core.first_use[slot] = core.tick
+    storage.last_write = core.site
     if by_matmul or storage.started:
         storage.started = marked(storage.started, view, selector, int(by_matmul))
-    for watch in storage.after_write:
-        watch(core, view, selector)
+    if storage.after_write:
+        for watch in storage.after_write:
+            watch(core, view, selector)
 
 
 def write_matmul(
@@ -112,7 +123,10 @@ def write_matmul(
         if adds is not False:
             held, held_undefined = read(tensor, None if adds is True else adds)
             product = product.reshape(tensor.shape)
-            product += cast(held, product.dtype)
+            if adds is True and tensor.dtype is float32 and tensor.whole and not core.rehearsing:
+                product = np.add(held, product, out=held)  # NumPy then skips the copy onto itself
+            else:
+                product += cast(held, product.dtype)
             if undefined is not None:
                 undefined = _fitted(undefined, tensor)
             undefined = definedness.either(undefined, held_undefined)

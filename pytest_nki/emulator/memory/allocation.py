@@ -82,8 +82,9 @@ def ndarray(
     if address is not None and (placed := overlap.place(core, label, address)):
         placed.after_write += plan.after_write
         return _whole(placed)
-    memory = np.zeros(label.shape, label.dtype.dtype)
+    memory = np.empty(label.shape, label.dtype.dtype)
     storage = Storage(label, memory, UNWRITTEN)
+    storage.stale = True
     storage.before_read = storage.before_write = plan.on_access
     storage.after_write = plan.after_write
     storage.slot = len(core.tile_labels)

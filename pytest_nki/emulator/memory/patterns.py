@@ -3,6 +3,7 @@
 Source of the rules: the guide NKI Access Patterns, and these methods of ``NkiTensor``.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,9 @@ from pytest_nki.emulator.memory.addressing import (
     check_index_tile,
 )
 from pytest_nki.emulator.memory.layout import Shape, reach
+from pytest_nki.emulator.memory.storage import Storage
 from pytest_nki.emulator.memory.views import checked_axis, checked_shape, checked_type, whole_number
+from pytest_nki.emulator.state import Core, running_core
 
 if TYPE_CHECKING:
     from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -124,7 +127,7 @@ def _bounded(
     dtype: NkiType,
     dynamic: Addressing | None,
 ) -> "NkiTensor":
-    """The view, once it is known to lie inside its storage. Dynamic views are checked when used."""
+    """The view. If it lies outside its storage, that is reported when an instruction uses it."""
     label = tensor.storage.label
     row = label.row_bytes // dtype.itemsize
     if tensor.on_chip:
@@ -138,24 +141,36 @@ def _bounded(
                 f"partition, but it is {strides[0]}",
                 "an instruction reads consecutive partitions, each with the same pattern",
             )
-    if dynamic is None:
-        if tensor.on_chip:
-            partition, column = divmod(offset, row)
-            partitions = reach(shape[:1], (strides[0] // row,))
-            _check_reach(tensor, "partitions", partition, partitions, label.shape[0])
-            _check_reach(tensor, "free elements", column, reach(shape[1:], strides[1:]), row)
-        else:
-            _check_reach(tensor, "elements", offset, reach(shape, strides), row)
-    return tensor.derive(offset, shape, strides, dtype, dynamic)
+    if dynamic is not None:
+        return tensor.derive(offset, shape, strides, dtype, dynamic)
+    if tensor.on_chip:
+        partition, column = divmod(offset, row)
+        extents = [
+            ("partitions", partition, reach(shape[:1], (strides[0] // row,)), label.shape[0]),
+            ("free elements", column, reach(shape[1:], strides[1:]), row),
+        ]
+    else:
+        extents = [("elements", offset, reach(shape, strides), row)]
+    for unit, first, (low, high), available in extents:
+        if first + low < 0 or first + high >= available:
+            tensor = _unusable(tensor, f"{unit} {first + low} to {first + high}", available)
+            break
+    return tensor.derive(offset, shape, strides, dtype, None)
 
 
-def _check_reach(
-    tensor: "NkiTensor", unit: str, first: int, span: tuple[int, int], available: int
-) -> None:
-    if first + span[0] < 0 or first + span[1] >= available:
+def _unusable(tensor: "NkiTensor", reached: str, available: int) -> "NkiTensor":
+    """A twin that no instruction may use. Kernels build such patterns on paths that skip them."""
+    label, core = tensor.storage.label, running_core.get()
+    made_at = core.here() if core else None
+
+    def complain(core: Core, *_: object) -> None:
         refuse(
             "static-oob",
-            f"this access pattern reaches {unit} {first + span[0]} to {first + span[1]} of "
-            f"{tensor.storage.label}, which has {available}",
+            f"an access pattern reaches {reached} of {label}, which has {available}",
             "the last element touched is offset + the sum of step * (count - 1)",
+            notes=[f"the pattern was made at {made_at}"] if made_at else [],
         )
+
+    twin = copy.copy(tensor)
+    twin.storage = Storage.without_memory(label, complain)
+    return twin

@@ -4,6 +4,8 @@ import re
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
+
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.state import Site
@@ -81,6 +83,7 @@ class Storage:
         "pitch",
         "row_bytes",
         "slot",
+        "stale",
         "start",
         "started",
         "undefined",
@@ -98,10 +101,23 @@ class Storage:
         self.started: Marks | int = 0  # see checks.accumulation
         self.slot = -1  # a tile's place in its core's lists of uses
         self.last_write: Site | None = None
+        self.stale = False  # `memory` holds whatever the host left there
         self.written_dynamically = False
         self.before_read: tuple[Watcher, ...] = ()
         self.before_write: tuple[Watcher, ...] = ()
         self.after_write: tuple[Watcher, ...] = ()
+
+    @classmethod
+    def without_memory(cls, label: Label, complain: Watcher) -> "Storage":
+        storage = cls(label, np.empty(0, np.uint8), 0)
+        storage.before_read = storage.before_write = (complain,)
+        return storage
+
+    def clear_stale(self) -> None:
+        """Unwritten memory reads as 0. Most tiles are written whole, so this waits until needed."""
+        if self.stale:
+            self.stale = False
+            self.memory.reshape(-1).view(np.uint8).fill(0)
 
     def in_memory(
         self, offset: int, strides: tuple[int, ...], itemsize: int

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
-
 from pytest_nki.emulator.dtypes import TYPES, NkiType, find_type
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.memory.layout import Shape, reshaped_strides, row_major
@@ -59,7 +57,9 @@ def placeholder(tensor: "NkiTensor", name: str) -> Storage:
     """The storage of a tensor that only describes a shape, as in a signature."""
     row_bytes = (tensor.free_size if tensor.on_chip else tensor.size) * tensor.itemsize
     label = Label(name, tensor.shape, tensor.dtype, tensor.buffer, None, row_bytes)
-    return Storage(label, np.empty(0, np.uint8), 0)
+    return Storage.without_memory(
+        label, lambda *_: refuse("wrong-buffer", f"{label} has no storage", "use nl.ndarray")
+    )
 
 
 def relaid(tensor: "NkiTensor", shape: Sequence[int], strides: Sequence[int]) -> "NkiTensor":

@@ -1,6 +1,5 @@
 """Arrays into a kernel, and out of it."""
 
-import copy
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -11,38 +10,13 @@ import numpy as np
 from pytest_nki.core.dtypes import Array, describe_tensor
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.launch import TensorSpec
+from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.emulator.checks.capacity import reserve_argument
 from pytest_nki.emulator.dtypes import find_type
 from pytest_nki.emulator.memory.allocation import holding
 from pytest_nki.emulator.memory.storage import SHARED_HBM, Label
 from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.objects import NKIObject
 from pytest_nki.emulator.state import Core
-
-_PLAIN = (int, float, bool, str, type(None))
-
-
-def map_leaves(value: Any, path: str, convert: Callable[[Any, str], Any]) -> Any:
-    """A copy of nested tuples, lists, dicts and dataclasses, with each tensor converted."""
-    if type(value) in _PLAIN:
-        return value
-    if isinstance(value, (np.ndarray, NkiTensor)):
-        return convert(value, path)
-    if isinstance(value, (tuple, list)):
-        items = [map_leaves(each, f"{path}_{index}", convert) for index, each in enumerate(value)]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if type(value) is dict:
-        return {key: map_leaves(each, f"{path}_{key}", convert) for key, each in value.items()}
-    if isinstance(value, NKIObject) and hasattr(value, "__dict__") and vars(value):
-        names = list(vars(value))
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
-    else:
-        return value
-    twin = copy.copy(value)
-    for name in names:
-        object.__setattr__(twin, name, map_leaves(getattr(value, name), f"{path}_{name}", convert))
-    return twin
 
 
 @dataclasses.dataclass
@@ -74,13 +48,21 @@ class Arguments:
         """The cores share the tensors, but each may change its own copy of everything else."""
         names, launch = self._names, self._launch
         args = [
-            map_leaves(value, names[index] if index < len(names) else f"arg{index}", self._tensor)
+            self._converted(value, names[index] if index < len(names) else f"arg{index}")
             for index, value in enumerate(launch.args)
         ]
-        kwargs = {
-            name: map_leaves(each, name, self._tensor) for name, each in launch.kwargs.items()
-        }
-        return args, kwargs
+        return args, {name: self._converted(each, name) for name, each in launch.kwargs.items()}
+
+    def _converted(self, value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray):
+            return self._tensor(value, name)
+        names = (path for path, _ in named_leaves(value, name))
+
+        def convert(leaf: Any) -> Any:
+            path = next(names)
+            return self._tensor(leaf, path) if isinstance(leaf, np.ndarray | NkiTensor) else leaf
+
+        return map_leaves(value, convert, copy_all=True)
 
     def _tensor(self, array: Any, name: str) -> NkiTensor:
         if name in self.inputs:

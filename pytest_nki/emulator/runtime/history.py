@@ -50,6 +50,7 @@ def _arguments(call: Call) -> dict[str, Any]:
 def _keep_operand(run: Run, name: str, operand: Any) -> None:
     values = getattr(operand, "array", None)
     if values is not None and values.nbytes <= _LARGEST_OPERAND_BYTES:
+        operand.storage.clear_stale()
         run.fault_operands[name] = values.copy()
     dynamic = getattr(operand, "dynamic", None)
     if dynamic is not None:

@@ -2,22 +2,30 @@
 
 from typing import Any
 
-from pytest_nki.core.dtypes import Array
+import numpy as np
+
+from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.emulator.findings import refuse, report
+from pytest_nki.emulator.memory.access import read
 from pytest_nki.emulator.memory.storage import SHARED_HBM, Storage
 from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.runtime.arguments import map_leaves
 from pytest_nki.emulator.state import Core
 
 
 def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
     """The tensors in a return value, in order, once they are fit to be outputs."""
     tensors: list[NkiTensor] = []
-    map_leaves(returned, "", lambda tensor, _: tensors.append(tensor))
-    for tensor in tensors:
-        if not isinstance(tensor, NkiTensor) or tensor.dynamic is not None:
-            kind = "an indirect view" if isinstance(tensor, NkiTensor) else "a NumPy array"
-            refuse("wrong-buffer", f"the kernel returns {kind}, not a tensor in shared HBM")
+    for _, tensor in named_leaves(returned):
+        if isinstance(tensor, np.ndarray):
+            refuse("wrong-buffer", "the kernel returns a NumPy array, not a tensor in shared HBM")
+        if not isinstance(tensor, NkiTensor):
+            continue
+        if tensor.dynamic is not None:
+            refuse("wrong-buffer", "the kernel returns an indirect view, not a tensor")
+        if not tensor.storage.nbytes:
+            read(tensor)  # reports why it has no memory
+        tensor.storage.clear_stale()
+        tensors.append(tensor)
         # Source: the NKI migration guide, "Output tensors must use nl.shared_hbm".
         if tensor.on_chip or not (tensor.buffer is SHARED_HBM or core.legacy):
             report(
@@ -41,10 +49,12 @@ def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
 def as_arrays(returned: Any) -> Any:
     handed_out: set[Storage] = set()
 
-    def array_of(tensor: NkiTensor, _: str) -> Array:
+    def array_of(tensor: Any) -> Any:
+        if not isinstance(tensor, NkiTensor):
+            return tensor
         storage, array = tensor.storage, tensor.array
         own = storage.label.site is not None and storage not in handed_out
         handed_out.add(storage)
         return array if own and tensor.whole and array.flags.c_contiguous else array.copy()
 
-    return map_leaves(returned, "", array_of)
+    return map_leaves(returned, array_of)

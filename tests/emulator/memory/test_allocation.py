@@ -55,6 +55,7 @@ def test_shared_constants_come_from_arrays_and_files(tmp_path):
         (nl.int32, 2**24 + 1, 2**24 + 1),
         (nl.uint32, 0xFFFFFFFF, 0xFFFFFFFF),
         (nl.int8, -3, -3),
+        (nl.int16, 0.0, 0),
         (nl.float16, 2049.0, 2048.0),
         (nl.bfloat16, 259, 260.0),
         (nl.float32, -np.inf, -np.inf),
@@ -98,3 +99,16 @@ def test_dead_tiles_are_freed_while_the_kernel_runs():
     result = launch(kernel)
     assert result.outputs[1] <= 32
     assert len(result.history()) == 32
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_unwritten_memory_reads_as_zero_whatever_the_host_left_there(written):
+    def kernel():
+        for _ in range(100):
+            nisa.memset(nl.ndarray((4, 4), nl.int32), 7)
+        tile = nl.ndarray((4, 4), nl.int32)
+        if written:
+            nisa.memset(tile[:1, :1], 1)
+        return store(tile)
+
+    assert run(kernel, allow=["uninitialized-read"]).sum() == written

@@ -194,8 +194,8 @@ def test_assignment_fills_and_copies():
         (lambda t: t[:, -5], "static-oob", "index -5"),
         (lambda t: t[:, -5:], "static-oob", "the slice -5:"),
         (lambda t: t.select(1, -1), "static-oob", "index -1"),
-        (lambda t: t.ap([[24, 8], [1, 8]], offset=20), "static-oob", "free elements 20 to 27"),
-        (lambda t: t.ap([[24, 9], [1, 8]]), "static-oob", "partitions 0 to 8"),
+        (lambda t: nisa.memset(t.ap([[24, 8], [1, 8]], 20), 0), "static-oob", "elements 20 to 27"),
+        (lambda t: nisa.memset(t.ap([[24, 9], [1, 8]]), 0), "static-oob", "partitions 0 to 8"),
         (lambda t: t[:, 2:2], "tile-shape", "empty"),
         (lambda t: t[::2], "tile-shape", "skips or reverses partitions"),
         (lambda t: t[0, 0, 0, 0], "tile-shape", "3 dimensions, but 4 indices"),
@@ -243,3 +243,16 @@ def test_a_tensor_without_storage_describes_views():
     view = tensor[:, 1]._copy(shape=(128, 2), strides=(32, 4))
     assert (view.get_pattern(), view.offset) == ([[32, 128], [4, 2]], 8)
     assert view._storage_shape == (128, 4, 8)
+
+
+def test_a_pattern_past_the_end_is_an_error_only_if_it_is_used():
+    def kernel(tensor, use):
+        past_the_end = tensor.ap([[8, 3], [1, 8]])
+        return copied_out(past_the_end[:1] if use else tensor)
+
+    source = numbered(2, 8)
+    np.testing.assert_array_equal(run(kernel, source, False), source)
+    diagnostic = failure(kernel, source, True)
+    assert diagnostic.code == "static-oob"
+    assert diagnostic.notes[0].endswith(f":{kernel.__code__.co_firstlineno + 1}")
+    assert failure(lambda tensor: tensor.ap([[8, 3]]), source).code == "static-oob"

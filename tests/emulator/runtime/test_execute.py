@@ -83,7 +83,7 @@ def test_arrays_are_found_inside_tuples_and_objects():
     np.testing.assert_array_equal(pair.tensors[1], matrix() * 2)
     np.testing.assert_array_equal(result.outputs.pop("copy"), matrix())
     assert result.outputs == {"scale": 2.0, "nothing": None}
-    assert list(result.input_specs) == ["pair_tensors_0", "pair_tensors_1", "extra"]
+    assert list(result.input_specs) == ["pair.tensors[0]", "pair.tensors[1]", "extra"]
 
 
 def test_compiling_finds_the_tensors_under_their_neff_names_and_changes_nothing():

@@ -77,7 +77,7 @@ def test_undocumented_paths():
     assert provided("nki.isa.constants").oob_mode is nisa.oob_mode
     assert provided("nki.language.tensor").NkiTensor is nl.NkiTensor
     assert provided("nki.typing").tensor[128, 512].__args__ == (128, 512)
-    assert nki.dtype.float8_e4m3 is nl.float8_e4m3
+    assert provided("nki.dtype").float8_e4m3 is nl.float8_e4m3
     assert nl.bool is nl.bool_
     with pytest.raises(ModuleNotFoundError):
         provided("nki.framework")

@@ -1,0 +1,108 @@
+"""The kernels that the emulator's benchmarks run, each beside the same work in plain NumPy."""
+
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.core.device import DEVICES
+from pytest_nki.core.dtypes import Array
+from pytest_nki.core.errors import error_for
+from pytest_nki.core.kernel import Kernel
+from pytest_nki.core.launch import Launch
+from pytest_nki.emulator.execute import execute
+
+with provided_modules(even_over_sdk=True):
+    nisa: Any = import_module("nki.isa")
+    nl: Any = import_module("nki.language")
+
+ROWS, COLUMNS = 128, 512
+SMALL = 8
+INSTRUCTIONS_PER_SMALL_TILE = 4
+
+
+def emulate(kernel: Callable[..., Any], *args: Array) -> Any:
+    """Launch with every check on."""
+    result = execute(Launch(Kernel(kernel), args, {}, DEVICES["trn2"], Path))
+    if result.diagnostics:
+        raise error_for(result.diagnostics)
+    return result.outputs
+
+
+def random_array(shape: tuple[int, ...], seed: int = 0) -> Array:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def matmul_kernel(left: Any, right: Any) -> Any:
+    (depth, height), width = left.shape, right.shape[1]
+    output = nl.ndarray((height, width), left.dtype, nl.shared_hbm)
+    for m in range(0, height, ROWS):
+        for n in range(0, width, COLUMNS):
+            total = nl.ndarray((ROWS, COLUMNS), nl.float32, nl.psum)
+            for k in range(0, depth, ROWS):
+                stationary = nl.ndarray((ROWS, ROWS), left.dtype, nl.sbuf)
+                moving = nl.ndarray((ROWS, COLUMNS), right.dtype, nl.sbuf)
+                nisa.dma_copy(dst=stationary, src=left[k : k + ROWS, m : m + ROWS])
+                nisa.dma_copy(dst=moving, src=right[k : k + ROWS, n : n + COLUMNS])
+                nisa.nc_matmul(dst=total, stationary=stationary, moving=moving)
+            result = nl.ndarray((ROWS, COLUMNS), left.dtype, nl.sbuf)
+            nisa.tensor_copy(dst=result, src=total)
+            nisa.dma_copy(dst=output[m : m + ROWS, n : n + COLUMNS], src=result)
+    return output
+
+
+def matmul_by_hand(left: Array, right: Array) -> Array:
+    (depth, height), width = left.shape, right.shape[1]
+    output = np.empty((height, width), left.dtype)
+    for m in range(0, height, ROWS):
+        for n in range(0, width, COLUMNS):
+            total = np.zeros((ROWS, COLUMNS), np.float32)
+            for k in range(0, depth, ROWS):
+                stationary = left[k : k + ROWS, m : m + ROWS].copy()
+                moving = right[k : k + ROWS, n : n + COLUMNS].copy()
+                total += stationary.T @ moving
+            output[m : m + ROWS, n : n + COLUMNS] = total.copy()
+    return output
+
+
+def small_tiles_kernel(source: Any) -> Any:
+    output = nl.ndarray(source.shape, source.dtype, nl.shared_hbm)
+    for start in range(0, source.shape[1], SMALL):
+        tile = nl.ndarray((ROWS, SMALL), nl.float32, nl.sbuf)
+        scaled = nl.ndarray((ROWS, SMALL), nl.float32, nl.sbuf)
+        nisa.dma_copy(dst=tile, src=source[:, start : start + SMALL])
+        nisa.tensor_scalar(dst=scaled, data=tile, op0=nl.multiply, operand0=2.0)
+        nisa.tensor_tensor(dst=scaled, data1=scaled, data2=tile, op=nl.add)
+        nisa.dma_copy(dst=output[:, start : start + SMALL], src=scaled)
+    return output
+
+
+def small_tiles_by_hand(source: Array) -> Array:
+    output = np.empty(source.shape, source.dtype)
+    for start in range(0, source.shape[1], SMALL):
+        tile = np.empty((ROWS, SMALL), np.float32)
+        scaled = np.empty((ROWS, SMALL), np.float32)
+        tile[...] = source[:, start : start + SMALL]
+        scaled[...] = np.multiply(tile, np.float32(2.0))
+        scaled[...] = np.add(scaled, tile)
+        output[:, start : start + SMALL] = scaled
+    return output
+
+
+def small_tiles_input(instructions: int) -> Array:
+    return random_array((ROWS, instructions // INSTRUCTIONS_PER_SMALL_TILE * SMALL))
+
+
+def long_kernel(source: Any) -> Any:
+    """Passes one tile through 2 GB of others, each dead after the next instruction."""
+    tile = nl.load(source)
+    for _ in range(500_000):
+        following = nl.ndarray(tile.shape, tile.dtype, nl.sbuf)
+        nisa.tensor_copy(dst=following, src=tile)
+        tile = following
+    output = nl.ndarray(source.shape, source.dtype, nl.shared_hbm)
+    nisa.dma_copy(dst=output, src=tile)
+    return output
