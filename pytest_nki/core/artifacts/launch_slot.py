@@ -1,6 +1,6 @@
 """What is remembered of one launch, in memory, until its test ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import Settings
+from pytest_nki.core.transport.deferred import defer_call
 from pytest_nki.core.transport.packed import is_numeric
-from pytest_nki.core.transport.packing import pack_call, parameter_names
+from pytest_nki.core.transport.packing import parameter_names
 
 # A larger output is held, not copied, so a test that changes it also changes what is kept.
 _LARGEST_COPIED_OUTPUT = 32 * 1024**2
@@ -25,7 +26,7 @@ class LaunchSlot:
         self.number = number
         self.record: KeptLaunch | None = None
         self.settings: Settings | None = None
-        self.manifest: dict[str, Any] | None = None
+        self.manifest: Callable[[Mapping[str, Array]], dict[str, Any]] | None = None
         self.loaded_neff: Path | None = None
         self.inputs: dict[str, Array] = {}
         self.outputs: dict[str, Array] = {}
@@ -50,8 +51,8 @@ class LaunchSlot:
         )
         self.loaded_neff = launch.neff if launch.kernel is None else None
         try:
-            packed = pack_call(launch.kernel, launch.args, launch.kwargs)
-            self.manifest, self._live_inputs = packed.manifest, packed.arrays
+            call = defer_call(launch.kernel, launch.args, launch.kwargs)
+            self.manifest, self._live_inputs = call.manifest, call.arrays
         except Exception as error:  # keeping evidence must never fail a test
             reason = error.diagnostics[0].message if isinstance(error, NkiError) else repr(error)
             self.record.not_replayable = reason

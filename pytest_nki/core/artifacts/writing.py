@@ -79,8 +79,9 @@ class TestWriter:
         if slot.loaded_neff and slot.loaded_neff.is_file():
             shutil.copyfile(slot.loaded_neff, folder / kept_format.LOADED_NEFF_FILE)
         if slot.manifest:
-            files = [self._add_source(**file) for file in slot.manifest["files"]]
-            write_text(folder / kept_format.CALL_FILE, json.dumps(slot.manifest | {"files": files}))
+            manifest = slot.manifest(slot.inputs)
+            files = [self._add_source(**file) for file in manifest["files"]]
+            write_text(folder / kept_format.CALL_FILE, json.dumps(manifest | {"files": files}))
 
     def _add_source(self, path: str, text: str) -> dict[str, str]:
         """A file's text moves out of the manifest, to where people can read it."""

@@ -31,6 +31,7 @@ class Graph:
     def __init__(self, encode: Callable[["Graph", Any, str], Encoded]) -> None:
         self._encode = encode
         self.nodes: list[Node] = []
+        self.originals: list[Any] = []  # of the nodes: an id is unique only while its object lives
         self.arrays: dict[str, Array] = {}
         self.tensors: dict[str, None] = {}
         self.files: dict[SourceFile, int] = {}
@@ -43,7 +44,6 @@ class Graph:
         self.whole_modules: set[int] = set()
         self.work: deque[Callable[[], None]] = deque()
         self._references: dict[int, Encoded] = {}
-        self._alive: list[object] = []  # an id is unique only while its object lives
         self._members: list[_Members] = []
         self._is_guessing = False
 
@@ -56,7 +56,7 @@ class Graph:
     def add(self, value: object, kind: str) -> tuple[Encoded, Node]:
         reference, node = ["node", len(self.nodes)], {"kind": kind}
         self._references[id(value)] = reference
-        self._alive.append(value)
+        self.originals.append(value)
         self.nodes.append(node)
         return reference, node
 

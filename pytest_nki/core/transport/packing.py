@@ -18,12 +18,14 @@ def pack_call(kernel: Kernel | None, args: Sequence[Any], kwargs: Mapping[str, A
     """The arrays are not copied. Raises ``bad-argument``, naming any value that cannot travel."""
     __tracebackhide__ = True
     names = parameter_names(kernel.function if kernel else None, len(args))
-    return _pack(kernel, list(zip(names, args, strict=True)), kwargs, every_member=False)
+    return pack_into(Graph(encode), kernel, list(zip(names, args, strict=True)), kwargs)
 
 
 def pack_value(value: object) -> PackedCall:
     __tracebackhide__ = True
-    return _pack(None, [("value", value)], {}, every_member=True)
+    graph = Graph(encode)
+    graph.wants_every_member = True
+    return pack_into(graph, None, [("value", value)], {})
 
 
 def parameter_names(function: object, count: int) -> list[str]:
@@ -34,25 +36,14 @@ def parameter_names(function: object, count: int) -> list[str]:
     return [*known[:count], *(f"args[{index}]" for index in range(len(known), count))]
 
 
-def _pack(
-    kernel: Kernel | None,
-    args: list[tuple[str, Any]],
-    kwargs: Mapping[str, Any],
-    *,
-    every_member: bool,
+def pack_into(
+    graph: Graph, kernel: Kernel | None, args: list[tuple[str, Any]], kwargs: Mapping[str, Any]
 ) -> PackedCall:
     __tracebackhide__ = True
     nki_names.refresh()
-    graph = Graph(encode)
-    graph.wants_every_member = every_member
     try:
-        call = {
-            "args": [_encode_argument(graph, value, name) for name, value in args],
-            "kwargs": [
-                [name, _encode_argument(graph, each, name)] for name, each in kwargs.items()
-            ],
-            "kernel": kernel and encode_kernel(graph, kernel),
-        }
+        call = encode_arguments(graph, args, kwargs)
+        call["kernel"] = kernel and encode_kernel(graph, kernel)
         graph.finish()
     except RecursionError:
         raise setup_error("bad-argument", "a value is nested too deeply to travel") from None
@@ -68,6 +59,16 @@ def _pack(
         "files": [{"path": file.path, "text": file.text} for file in graph.files],
     }
     return PackedCall(manifest, graph.arrays)
+
+
+def encode_arguments(
+    graph: Graph, args: list[tuple[str, Any]], kwargs: Mapping[str, Any]
+) -> dict[str, Encoded]:
+    __tracebackhide__ = True
+    return {
+        "args": [_encode_argument(graph, value, name) for name, value in args],
+        "kwargs": [[name, _encode_argument(graph, each, name)] for name, each in kwargs.items()],
+    }
 
 
 def _encode_argument(graph: Graph, value: object, name: str) -> Encoded:
