@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_nki.core.errors import setup_error
+from pytest_nki.core.kernel_api import uses_legacy_api
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def resolve_kernel(candidate: object) -> Kernel:
         functools.update_wrapper(bound, inner.function, assigned=("__name__",), updated=())
         del bound.__wrapped__  # type: ignore[attr-defined]
         return replace(inner, function=bound)
-    return Kernel(candidate)
+    return Kernel(candidate, legacy=uses_legacy_api(candidate))
 
 
 def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:

@@ -1,0 +1,43 @@
+"""Where direct allocation puts each block. Source: ``nki.compiler.sbuf.alloc`` and its kin."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.memory.storage import PSUM, PSUM_BANK_BYTES, MemoryRegion
+
+# A block's index, its partitions and its bytes per partition, to its place.
+Placement = Callable[[tuple[int, ...], int, int], Any]
+
+
+@dataclass(frozen=True)
+class Allocator:
+    buffer: MemoryRegion
+    place: Placement
+
+    def address(self, block: tuple[int, ...], partitions: int, row_bytes: int) -> tuple[int, int]:
+        place = self.place(block, partitions, row_bytes)
+        parts = ("bank_id",) * (self.buffer is PSUM) + ("start_partition", "byte_addr")
+        if not isinstance(place, (tuple, list)) or len(place) != len(parts):
+            refuse(
+                "kernel-exception",
+                f"the function of {self.buffer.name}.alloc must return ({', '.join(parts)}), "
+                f"but returned {place!r}",
+            )
+        *bank, partition, byte = place
+        return partition, byte + sum(bank) * PSUM_BANK_BYTES
+
+
+def physical_tile(block: tuple[int, ...], counts: Sequence[int]) -> int:
+    """The number of the physical tile, when each block axis wraps around at its count."""
+    if block and counts and len(counts) != len(block):
+        refuse(
+            "tile-shape",
+            f"mod_alloc needs a number of tiles for each of {len(block)} block axes, "
+            f"but has {tuple(counts)}",
+        )
+    number = 0
+    for index, count in zip(block, counts, strict=False):
+        number = number * count + index % count
+    return number

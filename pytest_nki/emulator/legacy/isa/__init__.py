@@ -1,0 +1,1 @@
+"""The instructions of ``neuronxcc.nki.isa``, which return their results."""

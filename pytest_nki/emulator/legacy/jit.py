@@ -1,0 +1,93 @@
+"""``jit`` and the other ways to launch a legacy kernel."""
+
+import copy
+import functools
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from pytest_nki.core.errors import setup_error
+from pytest_nki.core.kernel import Kernel, resolve_kernel
+from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.jit import JitKernel, launch_directly
+from pytest_nki.emulator.legacy.grid import cores_of, plain_axis
+from pytest_nki.emulator.legacy.results import legacy_core
+from pytest_nki.emulator.legacy.tile import Tile as tensor
+from pytest_nki.emulator.state import running_core
+
+__all__ = ["baremetal", "benchmark", "jit", "profile", "simulate_kernel", "tensor", "trace"]
+
+
+class LegacyKernel(JitKernel):
+    on_cpu = False
+
+    def with_kernel(self, kernel: Kernel) -> "LegacyKernel":
+        twin = copy.copy(self)
+        JitKernel.__init__(twin, kernel)
+        return twin
+
+    def __getitem__(self, grid: Any) -> "LegacyKernel":
+        __tracebackhide__ = True
+        axes = tuple(map(plain_axis, grid if isinstance(grid, (tuple, list)) else [grid]))
+        return self.with_kernel(replace(self.__nki_kernel__, grid=axes, lnc=cores_of(axes)))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        kernel = self.__nki_kernel__
+        if running_core.get() is None:
+            return launch_directly(kernel, args, kwargs, on_cpu=self.on_cpu)
+        legacy_core()
+        if kernel.grid:
+            refuse(  # Source: err_nested_kernel_with_spmd_grid.
+                "kernel-exception",
+                f"{kernel.name} is launched with a grid inside another kernel",
+                "call it without brackets",
+            )
+        return self.func(*args, **kwargs)
+
+
+class _NoLatency:
+    @property
+    def nc_latency(self) -> NoReturn:
+        __tracebackhide__ = True
+        raise setup_error(
+            "not-emulated",
+            "nki.benchmark reports no latency here, since only a device can measure one",
+            "use the nki_benchmark fixture: it counts instructions on the emulator, "
+            "and times a device",
+        )
+
+
+class _BenchmarkedKernel(LegacyKernel):
+    benchmark_result = _NoLatency()
+
+
+def jit(func: Any = None, mode: str = "auto", **options: Any) -> Any:
+    """The options concern the compiler and its files. The test chooses the device."""
+    __tracebackhide__ = True
+    if func is None:
+        return functools.partial(jit, mode=mode)
+    kind = _BenchmarkedKernel if mode == "benchmark" else LegacyKernel
+    decorated = kind(replace(resolve_kernel(func), legacy=True))
+    decorated.on_cpu = mode == "simulation"
+    return decorated
+
+
+def baremetal(kernel: Any = None, **options: Any) -> Any:
+    return jit(kernel)
+
+
+def benchmark(kernel: Any = None, **options: Any) -> Any:
+    return jit(kernel, mode="benchmark")
+
+
+def profile(func: Any = None, **options: Any) -> Any:
+    return jit(func)
+
+
+def trace(func: Any = None, **options: Any) -> Any:
+    return jit(func)
+
+
+def simulate_kernel(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    return jit(kernel, mode="simulation")(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""The functions of ``neuronxcc.nki.language``."""

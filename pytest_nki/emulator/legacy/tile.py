@@ -1,0 +1,137 @@
+"""The tensors of a legacy kernel: ``NkiTensor`` with operators and with index arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from pytest_nki.emulator.dtypes import bool_
+from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.legacy.broadcasting import stretched
+from pytest_nki.emulator.legacy.indices import Index, Mask
+from pytest_nki.emulator.legacy.subscripts import subscript
+from pytest_nki.emulator.memory import views
+from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.modules import provided_name
+
+_NUMPY_NAMES = {"absolute": "abs", "remainder": "mod", "true_divide": "divide"}
+
+
+def language(name: str) -> Any:
+    """The language is built on this class, so it cannot be imported before it."""
+    return provided_name("neuronxcc.nki.language", name)
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    def apply(self: "Tile", *other: Any) -> Any:
+        if other and (other[0] is None or isinstance(other[0], (Index, str))):
+            return NotImplemented
+        return language(name)(self, *other)
+
+    return apply
+
+
+def _operators(name: str) -> tuple[Callable[..., Any], ...]:
+    """For ``tile + x``, ``x + tile`` and ``tile += x``."""
+
+    def reflected(self: "Tile", other: Any) -> Any:
+        return language(name)(other, self)
+
+    def in_place(self: "Tile", other: Any) -> "Tile":
+        from pytest_nki.emulator.legacy.assignment import update
+
+        update(self, language(name), other)
+        return self
+
+    return _operator(name), reflected, in_place
+
+
+@dataclass(frozen=True)
+class MaskedOperand:
+    """``tile[mask]``, which only a matmul takes."""
+
+    tile: "Tile"
+    mask: Any
+
+
+class Tile(NkiTensor):
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        __tracebackhide__ = True
+        if key is ...:
+            return self
+        if isinstance(key, (Mask, bool, np.bool_)):
+            return MaskedOperand(self, key)
+        return subscript(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from pytest_nki.emulator.legacy.assignment import assign
+
+        assign(self[key], value)
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")
+    __ne__ = _operator("not_equal")
+    __matmul__ = _operator("matmul")
+    __neg__ = _operator("negative")
+    __abs__ = _operator("abs")
+    __hash__ = object.__hash__
+
+    def __invert__(self) -> Any:
+        return language("logical_not" if self.dtype is bool_ else "invert")(self)
+
+    def __bool__(self) -> bool:
+        """Kernels ask this of optional arguments. A tile's truth would depend on its values."""
+        if self.on_chip and self.dtype is bool_ and self.size == 1:
+            refuse(  # Source: err_dynamic_control_flow_not_supported.
+                "kernel-exception",
+                "control flow cannot depend on the values in a tile",
+                "choose with nl.where",
+            )
+        return True
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or "out" in options:
+            return NotImplemented
+        return language(_NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs, **options)
+
+    def astype(self, dtype: Any) -> Any:
+        return language("copy")(self, dtype=dtype)
+
+    def assert_shape(self, shape: Any) -> "Tile":
+        if views.checked_shape(shape) != self.shape:
+            refuse("tile-shape", f"{self!r} does not have the expected shape {tuple(shape)}")
+        return self
+
+    def broadcast_to(self, shape: Any) -> NkiTensor:
+        return stretched(self, views.checked_shape(shape))
+
+    def expand_dims(self, axis: Any) -> NkiTensor:
+        result: NkiTensor = self
+        for each in sorted(axis) if isinstance(axis, (tuple, list)) else [axis]:
+            result = result.expand_dim(each)
+        return result
+
+    def reshape(self, shape: Any, *more: int) -> NkiTensor:
+        return views.reshape(self, (shape, *more) if more else shape)
+
+
+def as_tile(tensor: NkiTensor) -> Tile:
+    tensor.__class__ = Tile
+    return cast(Tile, tensor)
