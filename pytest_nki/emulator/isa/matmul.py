@@ -90,6 +90,8 @@ def multiply(
 
 
 def _read_matrix(tile: NkiTensor, columns: int) -> tuple[Array, Undefined]:
+    if len(tile.shape) == 2 and tile.shape[1] == columns:
+        return read(tile)
     values, undefined = read(tile)
     return values.reshape(-1, columns), moved(undefined, lambda marks: marks.reshape(-1, columns))
 

@@ -25,8 +25,10 @@ def check_placement(dst: NkiTensor, stationary: NkiTensor, moving: NkiTensor) ->
         ("stationary", stationary, SBUF),
         ("moving", moving, SBUF),
     ):
-        check_buffer(name, tile, buffer)
-        check_start_partition(name, tile)
+        if not isinstance(tile, NkiTensor) or tile.buffer is not buffer:
+            check_buffer(name, tile, buffer)
+        if tile.offset or tile.storage.start:
+            check_start_partition(name, tile)
 
 
 def check_result_dtype(dst: NkiTensor) -> None:
