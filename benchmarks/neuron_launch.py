@@ -98,7 +98,7 @@ def measure() -> Iterator[Figure]:
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
         shutil.copy(Path(__file__).parent.parent / "example_kernels" / "gather.py", folder)
         ours = [
-            "-ppytest_nki.plugin",
+            "-pnki",
             "--nki-require=neuron",
             f"--nki-compiler-python={compiler}",
             f"--nki-runtime-python={runtime}",

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from pytest_nki.backends.neuron.backend import NeuronBackend
+from pytest_nki.backends.neuron.sdk import Sdk
 from tests.neuron.bench import Bench
 from tests.standins.host import Host, make_interpreters
 
@@ -30,9 +31,20 @@ def shared_cache(tmp_path_factory):
     return tmp_path_factory.mktemp("neff-cache")
 
 
+@pytest.fixture(scope="session")
+def probed():
+    """Spares each test from asking the same interpreters what they have."""
+    return {}
+
+
 @pytest.fixture
-def bench(host, interpreters, shared_cache, tmp_path):
+def bench(host, interpreters, shared_cache, probed, tmp_path):
     bench = Bench(NeuronBackend(), host, interpreters, tmp_path, shared_cache)
+    if not probed:
+        for role, python in vars(interpreters).items():
+            probed[role, python] = Sdk().facts(role, python)
+    for (role, python), facts in probed.items():
+        bench.backend._sdk.learn(role, python, facts)
     yield bench
     bench.backend.close()
 

@@ -106,19 +106,23 @@ def test_a_long_compile_shows_progress_and_an_endless_one_is_stopped(cold, monke
 
 
 def test_what_changes_the_neff_misses_the_cache_and_nothing_else_does(cold, monkeypatch):
-    def is_cached(*args, **options):
+    def new_run(**changes):
+        cold.host.change(**changes)
         cold.backend.close()
         cold.backend = type(cold.backend)()
+
+    def is_cached(*args, **options):
         return cold.passes(copy, *args, mode="compile", **options).neff_cached
 
     assert not is_cached(X)
     monkeypatch.setenv("NEURON_RT_VISIBLE_CORES", "0")
+    new_run()
     assert is_cached(X + 1, timeout=5, fail_on_nan=True)
     assert not is_cached(X, lnc=2)
     assert not is_cached(X, device="trn3")
     assert not is_cached(X, env={"NKI_DEBUG_INFO": "True"})
-    cold.host.change(compiler_version="2.28.0.0")
+    new_run(compiler_version="2.28.0.0")
     assert not is_cached(X)
-    cold.host.change(nki_version="")
+    new_run(nki_version="")
     assert not is_cached(X)
     assert not is_cached(X)

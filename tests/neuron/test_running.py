@@ -6,6 +6,7 @@ import functools
 
 import ml_dtypes
 import nki
+import nki.isa as nisa
 import nki.language as nl
 import numpy as np
 import pytest
@@ -52,6 +53,15 @@ def test_outputs_come_in_order_with_their_dtypes_and_written_arguments_change(
     assert not whole[:, 1::2].any()
     assert "read-only" in cold.fails(overwrite, X, X).message
     assert len(cold.host.events("init")) == 1  # the compiler's process never had a core
+
+
+def test_an_argument_that_the_neff_does_not_list_as_written_changes_too(bench):
+    def kernel(target, source):
+        nisa.dma_copy(dst=target, src=in_sbuf(source))
+        return in_hbm(in_sbuf(source))
+
+    target = np.zeros_like(X)
+    np.testing.assert_array_equal([bench.passes(kernel, target, X).outputs, target], [X, X])
 
 
 class Side(enum.Enum):

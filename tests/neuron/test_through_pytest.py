@@ -44,6 +44,9 @@ def test_only_on_the_device(nki_run):
 def test_nan(nki_run):
     nki_run(copy, X * np.nan)
 
+def test_wrong_on_the_device(nki_run):
+    assert_close(nki_run(swap, X, X)[0], X)
+
 def test_after(nki_run, nki_compile, nki_load):
     assert_close(nki_load(nki_compile(copy, X).neff)(source=X), X)
 """
@@ -72,7 +75,8 @@ def run_examples(pytester, files, *options):
     paths = [f"example_kernels/{name}" for name in files]
     result = pytester.runpytest_subprocess("-v", *paths, *options)
     assert result.ret == 0
-    return outcomes(result)
+    # Sanitizers' tests are skipped on hardware, which does not look for their codes.
+    return {test: end for test, end in outcomes(result).items() if "test_bugs" not in test}
 
 
 @pytest.mark.parametrize("sdk", ["own", "separate", "other version"])
@@ -103,9 +107,9 @@ def test_the_examples_end_the_same_on_both_back_ends(
 def test_a_fault_on_the_device_gets_its_line_from_the_emulator(
     pytester, project, host, sdk_options
 ):
-    host.change(execute={"victim": "NRT_EXEC_OOB"})
+    host.change(execute={"victim": "NRT_EXEC_OOB", "swap": "miscompute"})
     result = pytester.runpytest(project(FAULTS), *sdk_options)
-    result.assert_outcomes(failed=2, xfailed=2, passed=1)
+    result.assert_outcomes(failed=3, xfailed=2, passed=1)
     result.stdout.fnmatch_lines(
         [
             "*NRT_EXEC_OOB (1006): *",
@@ -114,6 +118,7 @@ def test_a_fault_on_the_device_gets_its_line_from_the_emulator(
             "*core dump: 2 files",
             "*ran on: neuron, trn2, LNC 1, nd0:nc0, * line found by replaying on the emulator",
             "*ran on: neuron, * replaying on the emulator did not reproduce it",
+            "*emulator agrees with*",
         ]
     )
     (kept,) = pytester.path.glob("nki-artifacts/run-*/test_oob*")
@@ -240,7 +245,7 @@ def test_more_workers_than_cores_compile_once_and_take_turns(pytester, project, 
     assert not host.events("busy")
     assert {event["cores"][0] for event in host.events("execute")} == {0, 1}
     assert len({line.split()[0] for line in result.outlines if " PASSED " in line}) == workers
-    assert len(host.events("init")) == len(host.events("close")) >= workers
+    assert workers <= len(host.events("init")) == len(host.events("close")) < 6 * workers
 
 
 def test_a_remote_worker_needs_none_of_the_controllers_folders(

@@ -65,30 +65,30 @@ class CompileJob:
     variables: Mapping[str, str]
     folder: Path
     lease_core: Callable[[], Lease] | None = None
+    private_interface: bool = True  # False: only the documented route
     attempts: int = 0
 
     def run(self) -> Built:
         notices = []
-        private_interface = True
-        attempt = self._attempt(private_interface=True)
-        if _blames_the_interface(attempt):
-            private_interface = False
-            attempt = self._attempt(private_interface=False)
+        attempt = self._attempt()
+        if self.private_interface and _blames_the_interface(attempt):
+            self.private_interface = False
+            attempt = self._attempt()
         if not _neff_of(attempt) and "NCC_EVRF059" in _all_text(attempt):
             notices.append(f"{self.launch.name} was traced twice, after NCC_EVRF059")
-            attempt = self._attempt(private_interface=private_interface)
+            attempt = self._attempt()
         if not _neff_of(attempt) and attempt.mentions(_WANTED_A_RUNTIME) and self.lease_core:
             # This SDK leaves no NEFF unless it can run the kernel too, so lend it a core.
             lease = self.lease_core()
             try:
-                attempt = self._attempt(private_interface=False, lease=lease)
+                attempt = self._attempt(lease)
             finally:
                 lease.release()
         if neff := _neff_of(attempt):
             return Built(neff, attempt.report, notices)
         raise self._failure(attempt)
 
-    def _attempt(self, *, private_interface: bool, lease: Lease | None = None) -> _Attempt:
+    def _attempt(self, lease: Lease | None = None) -> _Attempt:
         artifacts = self._fresh_folder()
         attempt = _Attempt(artifacts)
         python = self.launch.settings.compiler_python
@@ -101,7 +101,8 @@ class CompileJob:
             lambda scratch: process_environment(python, variables | private_places(scratch)),
             lease.descriptors if lease else (),
         )
-        options = {"private_interface": private_interface, "fenced": lease is None}
+        fenced = lease is None
+        options = {"private_interface": self.private_interface and fenced, "fenced": fenced}
         request = self._request(options | {"scratch": str(worker.scratch)})
         timeout = self.launch.settings.compile_timeout or DEFAULT_TIMEOUT_S
         activity = f"compiling {self.launch.name} for {self.launch.device.name}"

@@ -129,6 +129,11 @@ class Binding:
 
     def returned(self, reply: Message) -> Any:
         """Update the written arguments, and give what the kernel returns."""
+        changed = {
+            name: self._writable(name, self._sent[name]) for name in reply.data["changed_inputs"]
+        }
+        for name, target in changed.items():
+            target[...] = reply.arrays[name].view(target.dtype).reshape(target.shape)
         values: dict[str | None, Array | None] = {None: None}
         for name, spec in self.output_specs.items():
             values[name] = array = reply.arrays[name].view(spec.dtype).reshape(spec.shape)
@@ -181,10 +186,13 @@ class Binding:
         if name not in self._written:
             self.output_specs[name] = self._spec_of(tensor)
             return
-        target = self._written[name]
-        if not target.flags.writeable:
-            raise self._misfit(f"writes to `{name}`, but that array is read-only")
+        target = self._writable(name, self._written[name])
         self.output_specs[name] = TensorSpec(target.shape, target.dtype)
+
+    def _writable(self, name: str, array: Array) -> Array:
+        if not array.flags.writeable:
+            raise self._misfit(f"writes to `{name}`, but that array is read-only")
+        return array
 
     def _spec_of(self, tensor: LoadedTensor) -> TensorSpec:
         # The runtime's own word comes last: it calls FP8 int8, or gives no dtype at all.

@@ -153,7 +153,8 @@ class Runtime:
             if program and not _copies(session, plain, program):
                 raise WorkerError("a kernel that copies its input gave something else")
         except WorkerLeftError:
-            pass
+            self._session = session
+            return f"{lease.slot.name} was reset, and went to another run before it was probed"
         except (StartError, WorkerError) as error:
             if session:
                 session.worker.stop(0, keep_lease=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -145,7 +146,9 @@ class Sessions:
             lease.descriptors,
         )
         places = {"scratch": str(worker.scratch), "locks": str(leases.lock_folder())}
-        request = Message({"operation": "start", "cores": lease.slot.cores, **places})
+        request = Message(
+            {"operation": "start", "cores": lease.slot.cores, "sent_at": time.time(), **places}
+        )
         try:
             try:
                 facts = from_plain(SdkFacts, worker.ask(request, _START_TIMEOUT_S).data)

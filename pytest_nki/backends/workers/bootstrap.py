@@ -39,7 +39,8 @@ class _Guard:
     def __init__(self, worker: int) -> None:
         self.worker = worker
         self.exit_code: int | None = None
-        self.told_to_stop = False
+        self.parent = os.getppid()
+        self.told_to_stop = self.orphaned = False
         self.wakeups, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
@@ -61,15 +62,20 @@ class _Guard:
             os.read(self.wakeups, 1024)
         return any(each in readable for each in watched)
 
-    def await_order(self, lifeline: int, parent: int) -> "list[bytes]":
-        # A fork of the parent can keep the lifeline open, so its end is not the only sign.
-        while not self.worker_ended() and not self.told_to_stop and os.getppid() == parent:
-            if self.sleep(_PARENT_CHECK_S, lifeline):
+    def await_order(self, lifeline: int) -> "list[bytes]":
+        while not self.worker_ended() and not self.told_to_stop and not self.orphaned:
+            # A fork of the parent can keep the lifeline open, so its end is not the only sign.
+            self.orphaned = os.getppid() != self.parent
+            if self.sleep(0 if self.orphaned else _PARENT_CHECK_S, lifeline):
                 break
-        with contextlib.suppress(OSError):
-            if self.sleep(0, lifeline):
-                return os.read(lifeline, 64).split()
-        return []
+        if not self.sleep(0, lifeline):
+            return []
+        try:
+            order = os.read(lifeline, 64).split()
+        except OSError:
+            order = []
+        self.orphaned = not order
+        return order
 
     def ends_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -89,11 +95,11 @@ class _Guard:
         self.ends_within(_KILL_GRACE_S)
 
 
-def _guard(worker: int, lifeline: int, parent: int, scratch: str, leases: "list[int]") -> None:
+def _guard(worker: int, lifeline: int, scratch: str, leases: "list[int]") -> None:
     guard = _Guard(worker)
     with contextlib.suppress(OSError):
         os.write(lifeline, b"%d " % worker)
-    order = guard.await_order(lifeline, parent)
+    order = guard.await_order(lifeline)
     guard.stop(float(order[0]) if order else 0)
     if b"keep-lease" not in order:
         for descriptor in leases:
@@ -102,24 +108,15 @@ def _guard(worker: int, lifeline: int, parent: int, scratch: str, leases: "list[
         os.write(
             lifeline, b"%d" % (-signal.SIGKILL if guard.exit_code is None else guard.exit_code)
         )
-    if not order:
-        # The parent reads the log of a worker that ended by itself, unless it is gone too.
-        os.close(lifeline)
-        if os.getppid() != parent or _parent_goes(parent):
-            shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _parent_goes(parent: int) -> bool:
-    # A dying process closes its descriptors a moment before its children get a new parent.
-    time.sleep(0.05)
-    return os.getppid() != parent
+    if guard.orphaned:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def main() -> None:
     if sys.version_info < _OLDEST_PYTHON:
         sys.exit(f"pytest-nki needs Python 3.10 or later, but this is {sys.version.split()[0]}")
     module, scratch = sys.argv[1:3]
-    channel, lifeline, parent, *leases = map(int, sys.argv[3:])
+    channel, lifeline, *leases = map(int, sys.argv[3:])
     del sys.argv[1:]
     for descriptor in (channel, lifeline, *leases):
         os.set_inheritable(descriptor, False)
@@ -132,7 +129,7 @@ def main() -> None:
         _work(module, channel)
     else:
         os.close(channel)
-        _guard(worker, lifeline, parent, scratch, leases)
+        _guard(worker, lifeline, scratch, leases)
         os._exit(0)
 
 

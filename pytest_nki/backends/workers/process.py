@@ -66,7 +66,7 @@ class Worker:
         self._log = (self.scratch / "output.log").open("a+b", buffering=0)
         self._log_read = 0
         descriptors = [far_channel.fileno(), far_lifeline.fileno()]
-        numbers = map(str, [*descriptors, os.getpid(), *leases])
+        numbers = map(str, [*descriptors, *leases])
         try:
             with far_channel, far_lifeline:
                 self._guard = subprocess.Popen(

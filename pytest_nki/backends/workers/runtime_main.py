@@ -26,8 +26,10 @@ TIMING_BUDGET_S = 2.0
 
 _MOST_TIMED_ITERATIONS = 100
 _MODELS_KEPT = 16
-_IDLE_S = 0.05
+_QUEUE_CHECK_S = 0.05
+_FIRST_LAUNCH_WITHIN_S = 5.0
 _SHORTEST_TURN_S = 1.0
+_DEAREST_START_S = 10.0
 
 
 class _Core:
@@ -36,6 +38,7 @@ class _Core:
         self._models: dict[str, Any] = {}
         self._locks = Path()
         self._held: list[str] = []
+        self._start_cost = 0.0
         self._turn_ends = math.inf
         self._has_executed = False
 
@@ -58,14 +61,20 @@ class _Core:
 
     def stays(self, channel: socket.socket) -> bool:
         """Wait for the next request, unless another process should have the core first."""
-        while True:
-            turn_is_over = time.monotonic() > self._turn_ends
-            if turn_is_over and is_wanted(self._locks, self._held):
+        # The launch that it was started for is always served. After that, its turn and its idle
+        # time grow with the cost of starting, or a queue would do little but start runtimes.
+        patience = _FIRST_LAUNCH_WITHIN_S
+        if self._has_executed:
+            turn = max(_SHORTEST_TURN_S, 3 * self._start_cost)
+            self._turn_ends = min(self._turn_ends, time.monotonic() + turn)
+            patience = min(self._start_cost, patience)
+        if time.monotonic() > self._turn_ends and is_wanted(self._locks, self._held):
+            return False
+        while not select.select([channel], [], [], patience)[0]:
+            if is_wanted(self._locks, self._held):
                 return False
-            if select.select([channel], [], [], _IDLE_S)[0]:
-                return True
-            if self._has_executed and is_wanted(self._locks, self._held):
-                return False
+            patience = _QUEUE_CHECK_S
+        return True
 
     def close(self) -> None:
         self._models.clear()
@@ -75,7 +84,6 @@ class _Core:
             self._nrtpy.reset()
 
     def _start(self, request: Message) -> Message:
-        began = time.monotonic()
         os.chdir(request.data["scratch"])  # the runtime dumps inputs into the working folder
         facts = runtime_facts()
         if not facts.import_error:
@@ -84,9 +92,7 @@ class _Core:
             if self._nrtpy.NrtpyTensor.from_numpy(sent).numpy().tobytes() != sent.tobytes():
                 raise RuntimeError("a tensor written to the device came back changed")
         self._locks, self._held = Path(request.data["locks"]), request.data["cores"]
-        # A turn is long beside the cost of starting, or a queue would do little but start.
-        now = time.monotonic()
-        self._turn_ends = now + max(_SHORTEST_TURN_S, 3 * (now - began))
+        self._start_cost = min(abs(time.time() - request.data["sent_at"]), _DEAREST_START_S)
         return Message(to_plain(facts))
 
     def _model(self, request: Message) -> Any:
@@ -146,7 +152,16 @@ class _Core:
                     raise
                 outputs = model(inputs=inputs)
         self._has_executed = True
-        return Message({}, {name: _bits(tensor.numpy()) for name, tensor in outputs.items()})
+        arrays = {name: _bits(tensor.numpy()) for name, tensor in outputs.items()}
+        # A NEFF need not list an argument that the kernel writes but does not return.
+        changed = []
+        for name, tensor in inputs.items():
+            if not any(tensor is output for output in outputs.values()):
+                after = _bits(tensor.numpy())
+                if not np.array_equal(after, _bits(request.arrays[name])):
+                    changed.append(name)
+                    arrays[name] = after
+        return Message({"changed_inputs": changed}, arrays)
 
     def _benchmark(self, request: Message) -> Message:
         model = self._model(request)

@@ -99,7 +99,7 @@ class NrtpyModel:
                 raise libnrt.error("NRT_INVALID", "Failed to execute model")
         given = {name: tensor.data for name, tensor in (outputs | inputs).items()}
         for name, data in runtime().execute(self.program, given).items():
-            outputs[name].data = data
+            (inputs | outputs)[name].data = data
         return outputs if allocated else None
 
     def benchmark(self, inputs, outputs=None, warmup_iter=5, benchmark_iter=5, mode="device"):

@@ -35,7 +35,7 @@ def execute(program, inputs, target, lnc, timeout, fail_on_nan):
         return cause.code, {}
     returned = result.outputs if isinstance(result.outputs, tuple | list) else [result.outputs]
     tensors |= {name: returned[position] for name, position in program["positions"].items()}
-    return "NRT_SUCCESS", {name: tensors[name].tobytes() for name in program["outputs"]}
+    return "NRT_SUCCESS", {name: array.tobytes() for name, array in tensors.items() if name}
 
 
 if __name__ == "__main__":

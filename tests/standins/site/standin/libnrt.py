@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import time
@@ -148,6 +149,8 @@ class Runtime:
             status, outputs = behaviour, {}
         else:
             status, outputs = self.compute(program, inputs)
+        if behaviour == "miscompute":
+            outputs["output_0"] = outputs["output_0"][::-1]
         self.executed.append(program["name"])
         facts = {"kernel": program["name"], "cores": self.cores, "status": status}
         standin.record("execute", seconds=time.monotonic() - began, **facts)
@@ -159,7 +162,8 @@ class Runtime:
         timeout = int(self.variables.get("NEURON_RT_EXEC_TIMEOUT", 30))
         fail_on_nan = self.variables.get("NEURON_FAIL_ON_NAN") == "1"
         job = (program, inputs, program["target"], self.lnc, timeout, fail_on_nan)
-        if importlib.util.find_spec("ml_dtypes"):
+        narrow = re.search("bfloat16|float[48]|_mx", json.dumps(program))
+        if not narrow or importlib.util.find_spec("ml_dtypes"):
             from standin.device import execute
 
             return execute(*job)
