@@ -35,8 +35,8 @@ _NARROWING_OPTIONS = (
 class GoldenUse:
     shared: str
     device: str
-    reads_shared: bool
-    among_devices: bool = False
+    reads: Literal["", "shared", "own"] = ""
+    among_devices: bool = False  # in an update on several devices
     written: Literal["", "new", "rewritten"] = ""  # "rewritten": the device's own file
 
 
@@ -85,7 +85,7 @@ class GoldenLedger:
             return
         self._session = session
         for shared, uses in self._uses.items():
-            if any(use.among_devices and use.written for use in uses):
+            if any(use.among_devices and use.reads == "own" for use in uses):
                 self._share(shared, uses)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -106,12 +106,13 @@ class GoldenLedger:
     def _share(self, shared: Path, uses: list[GoldenUse]) -> None:
         from pytest_nki.regression.goldens import share
 
-        new, rewritten = (
-            sorted({use.device for use in uses if use.written == how})
-            for how in ("new", "rewritten")
-        )
+        apart = [use for use in uses if use.among_devices and use.reads == "own"]
+        new = {use.device for use in apart if use.written == "new"}
+        # Also files that an update wrote before it was killed.
+        older = {use.device for use in apart} - new
+        relied_on = any(use.reads == "shared" for use in uses)
         try:
-            share(shared, new, rewritten, relied_on=any(use.reads_shared for use in uses))
+            share(shared, sorted(new), sorted(older), relied_on=relied_on)
         except (NkiError, OSError) as error:
             self._problems.append(f"devices keep their own copy of {display_path(shared)}: {error}")
 

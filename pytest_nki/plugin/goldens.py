@@ -84,7 +84,9 @@ class Goldens:
             last.versions if last else {},
         )
         check = GoldenCheck(shared, Golden(arrays, origin), rtol, atol)
-        use = GoldenUse(str(shared), origin.device, reads_shared=check.current == shared)
+        use = GoldenUse(str(shared), origin.device)
+        if check.current:
+            use.reads = "shared" if check.current == shared else "own"
         note_use(self._item, use)
         repeated = shared in self._seen
         self._seen.add(shared)
@@ -93,11 +95,10 @@ class Goldens:
         elif repeated:
             check.verify("this test has already used that name; give each output its own")
         else:
-            had_own = check.current == check.own
             use.among_devices = len(state.settings.devices) > 1 or _picks_its_device(self._item)
             if written := check.update(among_devices=use.among_devices):
-                use.reads_shared = written == shared
-                use.written = "rewritten" if had_own else "new"
+                use.written = "rewritten" if use.reads == "own" else "new"
+                use.reads = "shared" if written == shared else "own"
             # Reading it back also warns of a tolerance under which anything would pass.
             check.verify()
 

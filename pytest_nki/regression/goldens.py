@@ -94,13 +94,13 @@ def _footer(path: Path, origin: Origin, advice: str) -> str:
     return f"\n   golden: {display_path(path)}, made on {origin}\n   help: {advice}"
 
 
-def share(shared: Path, new: list[str], rewritten: list[str], *, relied_on: bool) -> None:
+def share(shared: Path, new: list[str], older: list[str], *, relied_on: bool) -> None:
     """After an update on several devices, keep one file for all the outputs that are the same.
 
-    ``new`` and ``rewritten`` name the devices that wrote their own golden. ``relied_on`` says that
+    ``new`` and ``older`` name the devices with a golden of their own. ``relied_on`` says that
     some other device still reads the shared one. No step changes what a device of the run reads.
     """
-    goldens = {device: read_golden(own_golden_path(shared, device)) for device in new + rewritten}
+    goldens = {device: read_golden(own_golden_path(shared, device)) for device in new + older}
     common = read_golden(shared) if os.path.lexists(shared) else None
     heir = None
     if common is None:

@@ -156,6 +156,15 @@ def test_an_update_on_all_devices_suits_them_all(project, monkeypatch, change, f
     project.run(device="all").assert_outcomes(passed=4)
 
 
+def test_copies_that_an_unfinished_update_left_are_merged_by_the_next(project):
+    project.write(ONE)
+    project.update()
+    golden_path(project).rename(golden_path(project, "test_it@trn2.npz"))
+    shutil.copy(golden_path(project, "test_it@trn2.npz"), golden_path(project, "test_it@inf2.npz"))
+    project.update(device="inf2,trn2").assert_outcomes(passed=2)
+    assert list(project.goldens()) == ["test_it.npz"]
+
+
 def test_hardware_replaces_an_emulated_golden_but_not_the_reverse(project, monkeypatch):
     project.write(ONE)
     project.update()
