@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -224,3 +225,12 @@ def test_a_folder_whose_text_files_were_resaved_still_replays(keep, replay):
     for file in (folder / "test.json", *folder.rglob("*.src")):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
     assert replay(folder)[0] == 1
+
+
+def test_a_folder_in_format_1_opens_whole(replay):
+    """Never regenerate kept_v1: users have folders like it."""
+    status, output = replay(Path(__file__).with_name("kept_v1"))
+    assert status == 1
+    assert "launch 1 (gather) fails with NRT_EXEC_OOB, as it did" in output
+    assert "--> /project/kernels.py:20 in gather" in output
+    assert "the comparison of output fails, with the same values" in output
