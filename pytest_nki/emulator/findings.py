@@ -101,7 +101,7 @@ def report(
     if key in run.findings:
         run.findings[key].count += 1
         return
-    if waivable and len(run.findings) >= _MOST_FINDINGS:
+    if _adds_nothing(run, code, severity):
         return
     notes = list(notes)
     stack = _kernel_stack() if site is None else []
@@ -120,6 +120,13 @@ def report(
     )
     if severity == "error":
         freeze_history(core)
+
+
+def _adds_nothing(run: Run, code: str, severity: Severity) -> bool:
+    errors = [each.code for each in run.findings.values() if each.severity == "error"]
+    if code == "tile-shape" and "static-oob" in errors:
+        return True  # the slice was clipped so that the kernel could go on
+    return len(run.findings) >= _MOST_FINDINGS and (severity == "warning" or bool(errors))
 
 
 def ranked_findings(run: Run) -> list[Diagnostic]:

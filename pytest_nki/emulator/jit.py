@@ -60,7 +60,7 @@ def jit(fn: Any = None, **options: Any) -> Any:
     function = options.get("func") if fn is None else fn
     if function is None:
         return jit
-    return JitKernel(resolve_kernel(function))
+    return JitKernel(replace(resolve_kernel(function), legacy=False))
 
 
 def simulate(kernel: Any) -> Callable[..., Any]:

@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 def adds_to(core: Core, view: "NkiTensor", selector: Any, explicit: bool) -> Array | bool:
     """The elements that a matmul adds to; it overwrites the others."""
     started = marks_of(view.storage.started, view, selector) != 0
-    if started is True or not explicit:
-        return started
+    if started is True:
+        return True
+    if not explicit:
+        return started if np.any(started) else False
     written = marks_of(view.storage.undefined, view, selector) != UNWRITTEN
     if not np.all(started | written):
         _report(core, view, "nothing has written", [])

@@ -87,6 +87,7 @@ def _check_operands(core: Core, view: "NkiTensor", selector: Any) -> None:
                 f"partition at once, but {buffer.name} has {capacity:,} on {core.device.name}",
                 "split the free dimension into smaller tiles",
                 notes=[f"{each} takes {each.row_bytes:,}, from {each.site}" for each in labels],
+                legacy=False,  # its results are temporaries here, but may be in place on a device
             )
 
 

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from enum import Enum
 from typing import Any
 
+from pytest_nki.core.text import plural
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.findings import refuse, report, rule
 from pytest_nki.emulator.memory.storage import HBM, ON_CHIP, PSUM, SBUF, MemoryRegion
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
@@ -66,11 +67,13 @@ def check_start_partition(name: str, tile: NkiTensor) -> None:
     alignment = 32 if count <= 32 else 64 if count <= 64 else 128
     if start % alignment:
         allowed = " or ".join(map(str, range(0, 128, alignment)))
-        rule(
+        report(
             "start-partition",
             f"{_operand(name)} starts at partition {start}, but a compute engine can reach "
-            f"{count} partition{'s' * (count > 1)} only from partition {allowed}",
+            f"{plural(count, 'partition')} only from partition {allowed}",
             "move the rows with nisa.dma_copy, which may start at any partition",
+            # AWS's tests of neuronxcc.nki start anywhere, so that compiler may move the rows.
+            severity="warning" if current_core().legacy else "error",
         )
 
 

@@ -17,7 +17,7 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.checks.capacity import capacity_of, quadrant_share
 from pytest_nki.emulator.checks.definedness import UNWRITTEN
 from pytest_nki.emulator.findings import refuse, report, rule
-from pytest_nki.emulator.memory.shadow import MARK, Box, Marks, marked, marks_of
+from pytest_nki.emulator.memory.shadow import MARK, Box, Marks, Pick, marked, marks_of
 from pytest_nki.emulator.memory.storage import (
     PARTITIONS,
     PSUM,
@@ -75,18 +75,27 @@ class _PlacedTile:
         if core.rehearsing:
             return
         box = _physical_box(view)
-        owners = self._buffer.owners.get(box, selector)
-        if not isinstance(owners, int) and len(box[1]) > len(view.shape):
-            owners = owners.max(axis=-1)
-        written = marks_of(self._written, view, selector)
+        agrees = self._compare(core, view, selector, box, np.max)
+        # Another tile may have taken only some bytes of an element.
+        if agrees and (box[3] < view.dtype.itemsize or self._buffer.owners.splits(box[3])):
+            self._compare(core, view, selector, box, np.min)
+
+    def _compare(self, core: Core, view: "NkiTensor", selector: Any, box: Box, pick: Pick) -> bool:
+        """False if it reported an overlap."""
+        owners = self._buffer.owners.get(box, selector, pick)
+        if not isinstance(owners, int) and box[3] < view.dtype.itemsize:
+            owners = pick(owners, axis=-1)
+        written = marks_of(self._written, view, selector, pick)
         foreign = owners != written
         if not np.any(foreign):
-            return
+            return True
         overwritten = foreign & (written != 0)
         if np.any(overwritten) and not self._is_alias:
             self._report(core, view, _first(written, overwritten), _first(owners, overwritten))
-        elif not self._marks or self._is_alias:
+            return False
+        if not self._marks or self._is_alias:
             self._adopt(view, selector, owners, foreign)
+        return True
 
     def _adopt(self, view: "NkiTensor", selector: Any, owners: Any, foreign: Any) -> None:
         """A tile that is read before any write of its own is a deliberate alias.

@@ -28,6 +28,8 @@ def read(tensor: "NkiTensor", where: Array | None = None) -> tuple[Array, Undefi
     view, selector, kept = tensor, None, None
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "read")
+        if kept is not None and not kept.any():
+            return np.zeros(tensor.shape, tensor.numpy_dtype), None
     storage = view.storage
     if storage.slot >= 0:
         core.last_use[storage.slot] = core.tick
@@ -42,7 +44,8 @@ def read(tensor: "NkiTensor", where: Array | None = None) -> tuple[Array, Undefi
         return view.array, undefined
     values = view.array[selector]
     if kept is not None:
-        return _spread(values, kept), None if undefined is None else _spread(undefined, kept)
+        undefined = None if undefined is None else _spread(undefined, kept, tensor)
+        values = _spread(values, kept, tensor)
     return values, undefined
 
 
@@ -74,11 +77,13 @@ def write(
     storage = tensor.storage
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "write")
-        if kept is not None:
-            values = np.broadcast_to(values, kept.shape)[kept]
-            undefined = None if undefined is None else undefined[kept]
         if tensor.dynamic is not None and tensor.dynamic.at_runtime:
             storage.written_dynamically = True
+        if kept is not None:
+            if not kept.any():
+                return
+            values = np.broadcast_to(values, tensor.shape)[kept]
+            undefined = None if undefined is None else undefined[kept]
     if core.dynamic_loops:
         storage.written_dynamically = True
         if core.rehearsing:
@@ -143,9 +148,9 @@ def read_indices(tensor: "NkiTensor", where: Array | None = None) -> Array:
 
 def in_bounds(tensor: "NkiTensor") -> Array | None:
     """Which elements of an indirect view lie inside its tensor, or None if all do."""
-    if tensor.dynamic is None or tensor.dynamic.shortcut(tensor):
+    if tensor.dynamic is None:
         return None
-    valid = tensor.dynamic.resolve(tensor).valid
+    valid = tensor.dynamic.validity(tensor)
     return None if valid.all() else np.broadcast_to(valid, tensor.shape)
 
 
@@ -154,15 +159,23 @@ def _adding(core: Core, tensor: "NkiTensor", explicit: bool) -> Array | bool:
         return accumulation.adds_to(core, tensor, None, explicit)
     view, selector, kept = _locate(tensor, None, "write")
     adds = accumulation.adds_to(core, view, selector, explicit)
-    return adds if kept is None or isinstance(adds, bool) else _spread(adds, kept)
+    return adds if kept is None or isinstance(adds, bool) else _spread(adds, kept, tensor)
 
 
 def _locate(
     tensor: "NkiTensor", where: Array | None, verb: str
 ) -> tuple["NkiTensor", Any, Array | None]:
-    """A plain view, a NumPy index into it, and which elements of ``tensor`` those are (or None)."""
+    """A plain view, a NumPy index into it, and which elements or rows of ``tensor`` those are."""
     if where is not None:
         where = _fitted(np.asarray(where, bool), tensor)
+        # A DMA skips whole rows, and those move far faster than single elements.
+        inner_axes = tuple(range(1, where.ndim))
+        rows = np.asarray(where.any(axis=inner_axes))
+        if np.array_equal(rows, where.all(axis=inner_axes)):
+            if tensor.dynamic is None or not rows.any():
+                return tensor, rows, rows
+            if found := tensor.dynamic.shortcut_to_rows(tensor, rows):
+                return *found, rows
     if tensor.dynamic is None:
         return tensor, where, where
     if where is None and (found := tensor.dynamic.shortcut(tensor)):
@@ -183,8 +196,8 @@ def _locate(
     return tensor.derive(0, shape, (row, 1), tensor.dtype, None), np.divmod(addresses, row), where
 
 
-def _spread(values: Array, kept: Array) -> Array:
-    full = np.zeros(kept.shape, values.dtype)
+def _spread(values: Array, kept: Array, tensor: "NkiTensor") -> Array:
+    full = np.zeros(tensor.shape, values.dtype)
     full[kept] = values
     return full
 

@@ -40,6 +40,13 @@ class Addressing(ABC):
         """A plain view and a NumPy index into it, if that is quicker and nothing is outside."""
         return None
 
+    def shortcut_to_rows(self, view: "NkiTensor", rows: Array) -> "tuple[NkiTensor, Any] | None":
+        """The same for the rows of ``view`` that a mask picks."""
+        return None
+
+    def validity(self, view: "NkiTensor") -> Array:
+        return self.resolve(view).valid
+
 
 def is_runtime_value(value: object) -> bool:
     return isinstance(value, VirtualRegister) or hasattr(value, "storage")
@@ -106,6 +113,9 @@ class ScalarOffset(_Offset):
         offset = view.offset + index * self._step(view)
         return view.derive(offset, view.shape, view.strides, view.dtype, None), None
 
+    def validity(self, view: "NkiTensor") -> Array:
+        return np.array(self._valid(view, self._index(), 0))
+
     def resolve(self, view: "NkiTensor") -> Resolved:
         index = self._index()
         offset = view.offset + index * self._step(view)
@@ -144,7 +154,16 @@ class VectorOffset(_Offset):
         return access.read_indices(source).reshape(source.shape[0], -1).T.reshape(-1)[:rows]
 
     def shortcut(self, view: "NkiTensor") -> "tuple[NkiTensor, Any] | None":
-        indices = self._indices(view)
+        return self._window(view, self._indices(view))
+
+    def shortcut_to_rows(self, view: "NkiTensor", rows: Array) -> "tuple[NkiTensor, Any] | None":
+        return self._window(view, self._indices(view)[rows])
+
+    def validity(self, view: "NkiTensor") -> Array:
+        valid: Array = self._valid(view, self._indices(view), 1)
+        return valid.reshape(-1, *[1] * (len(view.shape) - 1))
+
+    def _window(self, view: "NkiTensor", indices: Array) -> "tuple[NkiTensor, Any] | None":
         lowest, highest = int(indices.min()), int(indices.max())
         if view.on_chip or not (self._valid(view, lowest, 1) and self._valid(view, highest, 1)):
             return None

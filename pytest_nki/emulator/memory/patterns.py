@@ -98,6 +98,12 @@ def indirect(self: "NkiTensor", index: "NkiTensor", num_elem: int | None = None)
     check_index_tile(index, "the index of .indirect()")
     if index.shape[0] != self.shape[0]:
         refuse("tile-shape", f"{self!r} and its index {index!r} must have the same partitions")
+    if index.start_partition % 32:  # Source: "Tensor indirection" under each instruction.
+        rule(
+            "start-partition",
+            f"the index of .indirect() starts at partition {index.start_partition}, "
+            "but must start at a multiple of 32",
+        )
     shape = checked_shape((self.shape[0], index.size if num_elem is None else num_elem))
     return self.derive(
         self.offset, shape, (self.strides[0], 0), self.dtype, ColumnOffsets(index, self)

@@ -5,6 +5,7 @@ the rest, most are filled tile by tile, so writes are queued and merged, and cel
 only when a read needs them.
 """
 
+from collections.abc import Callable
 from math import gcd, prod
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MARK = np.dtype(np.uint16)
 _MOST_REMEMBERED = 2048
 
+Pick = Callable[..., Array]
 Box = tuple[int, Shape, Shape, int]  # offset, shape and strides in elements; bytes per element
 
 
@@ -35,23 +37,23 @@ class Marks:
         self._queue: list[Box] = []
         self._set = 0  # bytes set since we last looked whether all cells agree
 
-    def get(self, box: Box, selector: Any = None) -> Array | int:
-        """The marks of a view's elements; the largest, where an element has several."""
+    def get(self, box: Box, selector: Any = None, pick: Pick = np.max) -> Array | int:
+        """The marks of a view's elements. ``pick`` chooses where an element has several."""
         if box in self._known:
             return self._value
         self._flush()
         cells = self._window(box)
         if selector is not None:
             cells = cells[selector]
-        if box[3] > self._granule:
-            cells = cells.max(axis=-1)
-        if not cells.size:
-            return self._value
-        if (cells != self._value).any() if self._value else cells.any():
-            return cells.copy()
+        if not cells.size or ((cells != self._value).any() if self._value else cells.any()):
+            return pick(cells, axis=-1) if box[3] > self._granule else cells.copy()
         if selector is None:
             self._remember(box)
         return self._value
+
+    def splits(self, itemsize: int) -> bool:
+        """Whether an element of this size may have several marks."""
+        return 0 < self._granule < itemsize
 
     def put(self, box: Box, selector: Any, marks: Array | int) -> "Marks | int":
         """Set the marks of a view's elements. Returns what now stands for the shadow."""
@@ -142,8 +144,10 @@ def box_of(view: "NkiTensor") -> Box:
     return view.offset, view.shape, view.strides, view.dtype.itemsize
 
 
-def marks_of(shadow: Marks | int, view: "NkiTensor", selector: Any = None) -> Array | int:
-    return shadow if isinstance(shadow, int) else shadow.get(box_of(view), selector)
+def marks_of(
+    shadow: Marks | int, view: "NkiTensor", selector: Any = None, pick: Pick = np.max
+) -> Array | int:
+    return shadow if isinstance(shadow, int) else shadow.get(box_of(view), selector, pick)
 
 
 def marked(

@@ -32,7 +32,7 @@ def diagnose(error: BaseException, time_limit: float | None) -> list[Diagnostic]
     code, help = "kernel-exception", ""
     message = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     if isinstance(error, TimeUp):
-        code, message = "NRT_TIMEOUT", f"the kernel ran past the limit of {time_limit:g} s"
+        code, message = "NRT_TIMEOUT", f"the kernel ran past the limit of {time_limit or 0:g} s"
         help = "look for a loop that never ends; the emulator is far slower than a device"
     elif isinstance(error, MemoryError):
         code, help = "host-memory", "test a smaller shape on the emulator"

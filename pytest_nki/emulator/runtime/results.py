@@ -32,6 +32,7 @@ def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
                 "wrong-buffer",
                 f"the kernel returns {tensor.storage.label}, which is in {tensor.buffer.name}",
                 "allocate outputs with buffer=nl.shared_hbm, and store into them",
+                severity="warning" if core.legacy else "error",
                 site=tensor.storage.label.site,
             )
     if not tensors and core.tick and not core.legacy:

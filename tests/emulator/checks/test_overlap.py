@@ -1,9 +1,11 @@
 """Tiles with explicit addresses, and ``overlapping-tiles``."""
 
+import random
+
 import numpy as np
 import pytest
 
-from tests.emulator.support import failure, line_of, nisa, nl, run, store
+from tests.emulator.support import failure, launch, line_of, nisa, nl, run, store
 
 
 def two_tiles(address, read_first_early=False, dtype=nl.int32):
@@ -85,3 +87,36 @@ def test_two_accumulators_in_one_psum_bank():
 
     np.testing.assert_array_equal(run(kernel, 1), np.full((2, 4, 4), 8))
     assert failure(kernel, 0).code == "overlapping-tiles"
+
+
+def test_random_placements_agree_with_an_owner_for_each_byte():
+    def kernel(tiles, steps):
+        placed = [nl.ndarray((2, 4), dtype, nl.psum, address=(0, 0)) for dtype in tiles]
+        for tile in placed:
+            nisa.memset(tile, 0)
+        for writes, index, start, stop in steps:
+            part = placed[index][:, start:stop]
+            if writes:
+                nisa.memset(part, 0)
+            else:
+                nisa.tensor_copy(nl.ndarray(part.shape, part.dtype), part)
+
+    rng = random.Random(0)
+    found = 0
+    for _ in range(150):
+        tiles = [rng.choice([nl.int8, nl.int16, nl.int32]) for _ in range(2)]
+        owners, steps, clobbered = {}, [], False
+        for index, dtype in enumerate(tiles):
+            owners |= dict.fromkeys(range(4 * dtype.itemsize), index)
+        for position in range(6):
+            index, start = rng.randrange(2), rng.randrange(4)
+            stop, size = rng.randint(start + 1, 4), tiles[index].itemsize
+            steps.append((position < 4, index, start, stop))
+            if position < 4:
+                owners |= dict.fromkeys(range(start * size, stop * size), index)
+            else:
+                clobbered |= any(owners[b] != index for b in range(start * size, stop * size))
+        codes = {each.code for each in launch(kernel, tiles, steps).errors}
+        assert codes == ({"overlapping-tiles"} if clobbered else set()), (tiles, steps)
+        found += clobbered
+    assert 20 < found < 130

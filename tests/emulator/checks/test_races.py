@@ -1,5 +1,7 @@
 """``core-race``, whichever core comes first."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -117,3 +119,51 @@ def test_private_hbm_is_each_cores_own():
         return output
 
     np.testing.assert_array_equal(run(kernel, ROWS, lnc=2), ROWS)
+
+
+@pytest.mark.parametrize("skipped", [[9, 9], [9, 0]])
+def test_skipped_rows_are_not_accessed(skipped):
+    def kernel(tensor, rows, output):
+        if nl.program_id() == 0:
+            nisa.dma_copy(output[1:], tensor[1:])
+        else:
+            target = output.vector_select(0, load(rows))
+            nisa.dma_copy(target, load(tensor), oob_mode=nisa.oob_mode.skip)
+        return output
+
+    output = run(kernel, ROWS, np.int32(skipped).reshape(2, 1), np.zeros_like(ROWS), lnc=2)
+    np.testing.assert_array_equal(output, [ROWS[1] * (0 in skipped), ROWS[1]])
+
+
+def test_random_accesses_agree_with_a_check_of_every_pair():
+    def kernel(tensor, phases):
+        for accesses in phases:
+            for number, (core, writes, key) in enumerate(accesses):
+                if core == nl.program_id():
+                    tile = nl.ndarray(tensor[key].shape, nl.float32)
+                    nisa.memset(tile, 10.0 * phases.index(accesses) + number + 1)
+                    nisa.dma_copy(*((tensor[key], tile) if writes else (tile, tensor[key])))
+            nisa.core_barrier(tensor, (0, 1))
+        return tensor
+
+    rng = random.Random(0)
+    cells = np.arange(48).reshape(6, 8)
+
+    def random_access():
+        top, left = rng.randrange(6), rng.randrange(8)
+        key = np.s_[top : rng.randint(top + 1, 6), left : 8 : rng.randint(1, 3)]
+        return rng.randrange(2), rng.random() < 0.4, key
+
+    races = 0
+    for _ in range(150):
+        phases = [[random_access() for _ in range(4)] for _ in range(2)]
+        expected = any(
+            one[0] != other[0] and one[1] and np.intersect1d(cells[one[2]], cells[other[2]]).size
+            for accesses in phases
+            for one in accesses
+            for other in accesses
+        )
+        errors = launch(kernel, np.zeros((6, 8), np.float32), phases, lnc=2).errors
+        assert {each.code for each in errors} == ({"core-race"} if expected else set()), phases
+        races += expected
+    assert 20 < races < 130

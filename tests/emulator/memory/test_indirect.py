@@ -126,6 +126,10 @@ def test_indirect_views_take_offsets_in_a_snake_per_group():
     ]
     np.testing.assert_array_equal(run(kernel, data, offsets, device="trn3"), expected)
     assert failure(kernel, data, offsets, device="trn2").code == "unsupported-on-device"
+    off_quadrant = failure(
+        lambda d, o: load(d)[:16].indirect(load(o)[16:]), data, offsets, device="trn3"
+    )
+    assert off_quadrant.code == "start-partition"
     offsets[17, 0] = 50
     assert failure(kernel, data, offsets, device="trn3").code == "NRT_EXEC_OOB"
 

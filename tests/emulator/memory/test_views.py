@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.emulator.support import failure, line_of, load, nisa, nl, run, store
+from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
 
 
 def numbered(*shape, dtype=np.int32):
@@ -256,3 +256,13 @@ def test_a_pattern_past_the_end_is_an_error_only_if_it_is_used():
     assert diagnostic.code == "static-oob"
     assert diagnostic.notes[0].endswith(f":{kernel.__code__.co_firstlineno + 1}")
     assert failure(lambda tensor: tensor.ap([[8, 3]]), source).code == "static-oob"
+
+
+def test_a_ragged_tile_is_one_error_however_often_it_recurs():
+    def kernel(tensor):
+        for _ in range(3):
+            load(tensor[:4, :])
+        nisa.dma_copy(nl.ndarray((4, 8), nl.int32), load(tensor))
+
+    [diagnostic] = launch(kernel, numbered(2, 8)).diagnostics
+    assert (diagnostic.code, diagnostic.count) == ("static-oob", 3)
