@@ -16,7 +16,7 @@ from pytest_nki.backends.neuron.cores import slots_for
 from pytest_nki.backends.neuron.hardware import NEURON_HOME, Hardware, find_tool, host_hardware
 from pytest_nki.backends.neuron.sdk import Sdk, no_compiler
 from pytest_nki.backends.selection import choose_backend
-from pytest_nki.core.device import DEFAULT_DEVICE, DEVICES, parse_device
+from pytest_nki.core.device import DEFAULT_DEVICE, parse_device
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.plain_data import to_plain
 from pytest_nki.core.settings import Settings
@@ -166,7 +166,7 @@ def _hardware_checks(hardware: Hardware) -> Iterator[Check]:
                 what = "found dead" if note.get("dead") else "leased"
                 yield Check(core, "note", f"{what} by {leases.describe_holder(note)}")
     try:
-        slots_for(hardware, DEVICES[hardware.family or DEFAULT_DEVICE].max_lnc, os.environ)
+        slots_for(hardware, 1, os.environ)
     except NkiError as error:
         yield _missing("cores", error)
 

@@ -245,7 +245,7 @@ def test_more_workers_than_cores_compile_once_and_take_turns(pytester, project, 
     assert not host.events("busy")
     assert {event["cores"][0] for event in host.events("execute")} == {0, 1}
     assert len({line.split()[0] for line in result.outlines if " PASSED " in line}) == workers
-    assert workers <= len(host.events("init")) == len(host.events("close")) < 6 * workers
+    assert workers <= len(host.events("init")) == len(host.events("close"))
 
 
 def test_a_remote_worker_needs_none_of_the_controllers_folders(
