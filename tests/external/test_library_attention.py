@@ -7,6 +7,7 @@ import nki.language as nl
 import numpy as np
 import pytest
 
+from pytest_nki import NkiSanitizerError
 from tests.external.values import BF16, F32, assert_matches, at_lnc_2, check, run_reference
 
 pytestmark = at_lnc_2
@@ -199,9 +200,8 @@ def _with_the_rest_off(function, arguments):
     return {each.name: None for each in parameters if each.default is each.empty} | arguments
 
 
-@pytest.mark.parametrize("update_cache", [False, True])
-def test_attention_block_tkg(nki_run, library, random, update_cache):
-    batch, active, hidden, heads, size, context = 2, 2, 1024, 4, 128, 256
+def _check_attention_block(nki_run, library, random, lengths, context, update_cache):
+    batch, active, hidden, heads, size = len(lengths), 2, 1024, 4, 128
     unquantized = library("core.utils.common_types.QuantizationType").NONE
     angles = random.normal(size // 2, batch, active, dtype=F32)
     arguments = {
@@ -217,9 +217,9 @@ def test_attention_block_tkg(nki_run, library, random, update_cache):
         "K_cache_transposed": True,
         "K_cache": random.normal(batch, 1, size, context),
         "V_cache": random.normal(batch, 1, context, size),
-        "attention_mask": _cache_mask([9, 200], context, heads, active),
+        "attention_mask": _cache_mask(lengths, context, heads, active),
         "update_cache": update_cache,
-        "kv_cache_update_idx": np.array([[9], [200]], np.uint32),
+        "kv_cache_update_idx": np.array(lengths, np.uint32)[:, None],
         "W_out": random.weights(heads * size, hidden, fan_in=heads * size),
         "quantization_type_out": unquantized,
         "transposed_out": False,
@@ -231,6 +231,18 @@ def test_attention_block_tkg(nki_run, library, random, update_cache):
     if not update_cache:  # The reference leaves out the axis of the single KV head.
         expected["V_tkg"] = expected["V_tkg"][:, None]
     assert_matches(nki_run(kernel, **_with_the_rest_off(kernel, arguments)), expected)
+
+
+@pytest.mark.parametrize("update_cache", [False, True])
+def test_attention_block_tkg(nki_run, library, random, update_cache):
+    _check_attention_block(nki_run, library, random, [9, 200], 256, update_cache)
+
+
+def test_attention_block_tkg_races_on_its_cache_when_attention_is_not_sharded(
+    nki_run, library, random
+):
+    with pytest.raises(NkiSanitizerError, match=r"core-race: one core reads `[KV]_cache`"):
+        _check_attention_block(nki_run, library, random, [9], 128, update_cache=True)
 
 
 def test_transformer_tkg_on_one_rank(nki_run, library, random):

@@ -13,7 +13,7 @@ from pytest_nki.emulator.checks.operands import check_member
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import count_dma, instruction
 from pytest_nki.emulator.isa import constants, dma_rules
-from pytest_nki.emulator.isa.lanes import check_fit_float32, is_wide_integer
+from pytest_nki.emulator.isa.lanes import check_exact, check_fit_float32, is_wide_integer
 from pytest_nki.emulator.memory.access import in_bounds, read, write
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -119,12 +119,17 @@ def add_up(
 ) -> None:
     """The scaled sum of the sources, taken in their order in float32."""
     total, undefined = np.full(dst.shape, -0.0, np.float32), None
+    exact = np.zeros(dst.shape) if is_wide_integer(dst) else None
     for src, scale in zip(srcs, scales, strict=True):
         values, marks = read(src, where)
         if is_wide_integer(src):
             check_fit_float32(values, marks)
         total += to_float32(values).reshape(dst.shape) * np.float32(scale)
+        if exact is not None:
+            exact += values.astype(np.float64).reshape(dst.shape) * scale
         undefined = either(undefined, moved(marks, lambda each: each.reshape(dst.shape)))
+    if exact is not None:
+        check_exact((total, undefined), exact)
     write(dst, total, undefined, where)
 
 

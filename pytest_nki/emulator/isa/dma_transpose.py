@@ -8,13 +8,14 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.checks.definedness import moved
 from pytest_nki.emulator.checks.operands import check_buffer, check_dtype
 from pytest_nki.emulator.dtypes import uint32
-from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import count_dma, instruction, needs_generation
 from pytest_nki.emulator.isa import constants, dma_rules
 from pytest_nki.emulator.memory.access import in_bounds, read, write
 from pytest_nki.emulator.memory.addressing import VectorOffset
 from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.state import current_core
 
 __all__ = ["dma_transpose"]
 
@@ -61,9 +62,13 @@ def _check_layout(dst: NkiTensor, src: NkiTensor, axes: Any) -> None:
     if axes is not None and not (isinstance(axes, tuple | list) and tuple(axes) == order):
         refuse("tile-shape", f"dma_transpose permutes {src.ndim} dimensions as {order}, not {axes}")
     shape = tuple(src.shape[axis] for axis in order)
-    # NKI 0.3 padded `dst` with dimensions of 1, and AWS's library of that time relies on it.
-    if _without_ones(dst.shape) != _without_ones(shape) or dst.shape[0] != shape[0]:
-        refuse("tile-shape", f"the transpose of {src!r} has shape {shape}, but `dst` is {dst!r}")
+    if dst.shape != shape:
+        message = f"the transpose of {src!r} has shape {shape}, but `dst` is {dst!r}"
+        if _without_ones(dst.shape) != _without_ones(shape) or dst.shape[0] != shape[0]:
+            refuse("tile-shape", message)
+        # Source: the NKI 0.4 release notes.
+        if not current_core().legacy:
+            warn("tile-shape", message, "NKI 0.4 and later need exactly that shape: reshape `dst`")
     if dst.dtype is not src.dtype:
         dma_rules.check_transfer(dst, src)
         rule(

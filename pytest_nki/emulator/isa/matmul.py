@@ -57,6 +57,7 @@ def nc_matmul(
         _check_double_row(stationary, moving, is_transpose)
     rows, columns = stationary.free_size >> double_row, moving.free_size >> double_row
     matmul_rules.check_sizes(dst, stationary, moving, rows, columns)
+    matmul_rules.check_one_bank(dst)
     if tile_position or tile_size:
         _, width = matmul_rules.checked_tiling(tile_position, tile_size, moving.shape[0], rows)
         if double_row and width != PARTITIONS:

@@ -8,6 +8,7 @@ from pytest_nki.emulator.dtypes import bfloat16, float32
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import needs_generation
 from pytest_nki.emulator.memory.addressing import ColumnOffsets
+from pytest_nki.emulator.memory.layout import reach
 from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM, PSUM_BANK_BYTES, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
@@ -29,6 +30,26 @@ def check_placement(dst: NkiTensor, stationary: NkiTensor, moving: NkiTensor) ->
             check_buffer(name, tile, buffer)
         if tile.offset or tile.storage.start:
             check_start_partition(name, tile)
+
+
+def check_one_bank(dst: NkiTensor) -> None:
+    """Source: the Trainium/Inferentia2 architecture guide, "Near-memory accumulation in PSUM".
+
+    A PSUM tile starts where a bank does, whoever placed it.
+    """
+    row_bytes = dst.storage.row_bytes
+    if row_bytes <= PSUM_BANK_BYTES or dst.dynamic or current_core().generation >= 4:
+        return
+    start = dst.offset * dst.itemsize % row_bytes
+    first, last = (start + each * dst.itemsize for each in reach(dst.shape[1:], dst.strides[1:]))
+    if first // PSUM_BANK_BYTES != last // PSUM_BANK_BYTES:
+        rule(
+            "tile-shape",
+            f"before NeuronCore-v4 the Tensor Engine writes within one PSUM bank, but `dst` spans "
+            f"bytes {first}:{last + dst.itemsize} of {dst.storage.label}",
+            f"split the instruction at a multiple of {PSUM_BANK_BYTES} bytes",
+            legacy=False,
+        )
 
 
 def check_result_dtype(dst: NkiTensor) -> None:
@@ -131,7 +152,9 @@ def check_indirection(
                 f"`{name}` is an .indirect() view, so tile_position must be (0, 0)",
             )
         start = index.start_partition
-        if start % QUADRANT or start != partner.start_partition:
+        # The compiler lines up the tiles that it places itself.
+        placed = all(each.storage.pitch != each.storage.row_bytes for each in (index, partner))
+        if start % QUADRANT or (placed and start != partner.start_partition):
             rule(
                 "start-partition",
                 f"the index of `{name}` starts at partition {start}, but must start at a "

@@ -10,6 +10,7 @@ from pytest_nki.emulator.dtypes import float32
 from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import instruction, runs_on
 from pytest_nki.emulator.isa import constants
+from pytest_nki.emulator.isa.matmul_rules import check_one_bank
 from pytest_nki.emulator.memory.access import read, write
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -37,6 +38,7 @@ def nc_transpose(
     if by_matmul:
         check_buffer("data", data, SBUF)
         check_buffer("dst", dst, PSUM)
+        check_one_bank(dst)
         check_tensor_engine_result(dst, data)
     else:
         _check_same_dtype(dst, data)

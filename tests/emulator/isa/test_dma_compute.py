@@ -37,6 +37,17 @@ def test_nki_0_2_takes_the_scales_first():
     assert_same_bits(run(kernel, a, b), a + b)
 
 
+@pytest.mark.parametrize(("addend", "warns"), [(1, True), (2, False)])
+def test_a_sum_of_integers_warns_when_it_loses_bits(addend, warns):
+    def kernel(a, b):
+        total = hbm(1, 1, dtype=nl.int32)
+        nisa.dma_compute(total, [a, b], nl.add)
+        return total
+
+    result = launch(kernel, np.array([[2**24]], np.int32), np.array([[addend]], np.int32))
+    assert [each.code for each in result.warnings] == ["integer-precision"] * warns
+
+
 def scatter_add(table, rows, values, oob_mode):
     view = rows_of(table, load(rows))
     nisa.dma_compute(view, [view, load(values)], nl.add, oob_mode=oob_mode)

@@ -242,6 +242,21 @@ def indirectly(dtype=nl.bfloat16, start=0, **options):
     return kernel
 
 
+def into(columns):
+    return lambda: nisa.nc_matmul(psum(4, 1024)[:, columns], sbuf(4, 4), sbuf(4, 64))
+
+
+def with_index_at(address):
+    def kernel():
+        index = nl.ndarray((32, 1), nl.uint16, address=address)
+        data = nl.ndarray((32, 4), nl.bfloat16, address=(0, 64))
+        nisa.memset(index, 0)
+        nisa.memset(data, 0)
+        nisa.nc_matmul(psum(4, 4), data, data.indirect(index, num_elem=4))
+
+    return kernel
+
+
 UNSUPPORTED = "unsupported-on-device"
 
 
@@ -261,6 +276,9 @@ UNSUPPORTED = "unsupported-on-device"
         ),
         (call(m=129), "trn3", "tile-shape", "limit is 128"),
         (call(n=513), "trn2", "tile-shape", "limit on trn2 is 512"),
+        (into(slice(480, 544)), "trn2", "tile-shape", "spans bytes 1920:2176"),
+        (into(slice(0, 1024, 16)), "trn1", "tile-shape", "one PSUM bank"),
+        (with_index_at((32, 0)), "trn3", "start-partition", "index"),
         (call(left=nl.int32), "trn2", "wrong-dtype", "int32"),
         (call(left=nl.float8_e5m2_x4), "trn3", "wrong-dtype", "float8_e5m2_x4"),
         (call(right=nl.bfloat16), "trn2", "wrong-dtype", "cannot mix"),
@@ -303,7 +321,11 @@ def test_refusals(kernel, device, code, words):
         (call(left=nl.bfloat16, is_transpose=True), "trn1"),
         (doubled(m=128, n=512, tile_position=(32, 0), tile_size=(32, 128)), "trn2"),
         (tiled((64, 64), (64, 64), k=64, m=64), "trn1"),
-        (indirectly(), "trn3"),
+        (indirectly(start=32), "trn3"),
+        (with_index_at((0, 0)), "trn3"),
+        (into(slice(448, 512)), "trn2"),
+        (into(slice(512, 576)), "trn2"),
+        (into(slice(480, 544)), "trn3"),
     ],
 )
 def test_the_limits_themselves_are_allowed(kernel, device):

@@ -43,14 +43,16 @@ def test_dma_transpose_of_each_rank(shape, axes, source):
         assert_same_bits(run(kernel, x, axes_given), permuted_by_loop(x, axes))
 
 
-def test_dma_transpose_takes_the_lower_rank_that_nki_0_3_allowed():
+def test_dma_transpose_warns_of_the_lower_rank_that_nki_0_3_allowed():
     def kernel(x):
         tile = nl.ndarray((3, 5), x.dtype)
         nisa.dma_transpose(tile, x.reshape((5, 1, 1, 3)))
         return store(tile)
 
     x = normal(5, 3)
-    assert_same_bits(run(kernel, x), x.T)
+    result = launch(kernel, x)
+    assert_same_bits(result.outputs, x.T)
+    assert [each.code for each in result.warnings] == ["tile-shape"]
 
 
 def gather_transposed(table, indices, rows, *options):
@@ -220,6 +222,7 @@ def on(engine, dst, data):
         (lambda: nisa.nc_transpose(psum(4, 4), hbm(4, 4)), "wrong-buffer", "`data`"),
         (lambda: nisa.nc_transpose(psum(4, 4), sbuf(8, 4)[4:]), "start-partition", "`data`"),
         (lambda: nisa.nc_transpose(sbuf(4, 4), sbuf(4, 4, dtype=BF16)), "wrong-dtype", "keeps"),
+        (lambda: nisa.nc_transpose(psum(4, 514)[:, 510:], sbuf(4, 4)), "tile-shape", "bank"),
         (on("tensor", lambda: sbuf(4, 4), lambda: sbuf(4, 4)), "wrong-buffer", "PSUM"),
         (on("tensor", lambda: psum(4, 4), lambda: psum(4, 4)), "wrong-buffer", "SBUF"),
         (on("vector", lambda: psum(4, 64), lambda: sbuf(64, 4)), "tile-shape", "32 x 32"),
