@@ -6,8 +6,6 @@ from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
 
-QUADRANT = 32
-
 
 def index_of(tile: NkiTensor) -> NkiTensor | None:
     """The index of an ``.indirect()`` view."""
@@ -24,20 +22,15 @@ def check_gather_and_scatter(dst: NkiTensor, source: NkiTensor) -> None:
 
 
 def check_index_start(index: NkiTensor, partner: NkiTensor | None) -> None:
-    """The index of an ``.indirect()`` view starts on a quadrant, and where its partner does."""
+    """The index of an ``.indirect()`` view starts where its partner does."""
     start = index.start_partition
-    if start % QUADRANT:
-        demand = f"a multiple of {QUADRANT}"
-    elif partner is not None and start != partner.start_partition and _are_fixed(index, partner):
-        demand = f"partition {partner.start_partition}, as {partner!r} does"
-    else:
-        return
-    rule(
-        "start-partition",
-        f"the index {index!r} of an .indirect() view starts at partition {start}, "
-        f"but must start at {demand}",
-        "put the index in the same partitions as the data",
-    )
+    if partner is not None and start != partner.start_partition and _are_fixed(index, partner):
+        rule(
+            "start-partition",
+            f"the index {index!r} of an .indirect() view starts at partition {start}, "
+            f"but must start where {partner!r} does, at {partner.start_partition}",
+            "put the index in the same partitions as the data",
+        )
 
 
 def check_inputs_start_together(data1: NkiTensor, data2: NkiTensor) -> None:

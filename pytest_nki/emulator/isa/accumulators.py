@@ -12,7 +12,7 @@ from pytest_nki.emulator.checks.operands import check_member
 from pytest_nki.emulator.findings import refuse
 from pytest_nki.emulator.isa.constants import reduce_cmd
 from pytest_nki.emulator.isa.engine_rules import current_instruction
-from pytest_nki.emulator.isa.lanes import Lanes, combine, garbage
+from pytest_nki.emulator.isa.lanes import Lanes, check_exact, combine, garbage
 from pytest_nki.emulator.memory.shadow import MARK
 from pytest_nki.emulator.state import current_core
 
@@ -48,7 +48,12 @@ class Accumulator:
         return np.full((lanes, 1), value, np.float32), undefined
 
     def run(
-        self, command: reduce_cmd, operator: Operator, results: Lanes, loaded: Lanes = (0.0, None)
+        self,
+        command: reduce_cmd,
+        operator: Operator,
+        results: Lanes,
+        loaded: Lanes = (0.0, None),
+        of_integers: bool = False,
     ) -> Lanes:
         """Apply the command to an instruction's results, and give the registers after it."""
         values, undefined = results
@@ -57,7 +62,11 @@ class Accumulator:
             return state
         if command is not reduce_cmd.reset:
             assert operator.fold is not None
+            start = state[0]
             state = combine(operator, state, (operator.fold(values)[:, None], reduced(undefined)))
+            if of_integers:
+                folded = operator.fold(values.astype(np.float64))[:, None]
+                check_exact(state, operator.apply(start, folded))
         self.hold(*state)
         return state
 
@@ -70,12 +79,17 @@ class VectorAccumulator(Accumulator):
     """Shared by exponential, the two selects, tensor_scalar_reduce and tensor_scalar_cumulative."""
 
     def run(
-        self, command: reduce_cmd, operator: Operator, results: Lanes, loaded: Lanes = (0.0, None)
+        self,
+        command: reduce_cmd,
+        operator: Operator,
+        results: Lanes,
+        loaded: Lanes = (0.0, None),
+        of_integers: bool = False,
     ) -> Lanes:
         # Source: exponential and select_reduce; under idle the state "may still be modified".
         if command is reduce_cmd.idle and not current_core().rehearsing:
             self._lanes_set = 0
-        return super().run(command, operator, results, loaded)
+        return super().run(command, operator, results, loaded, of_integers)
 
 
 def check_command(command: Any, allowed: Collection[reduce_cmd]) -> None:

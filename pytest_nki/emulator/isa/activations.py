@@ -19,6 +19,7 @@ from pytest_nki.emulator.isa.accumulators import (
     check_command,
 )
 from pytest_nki.emulator.isa.constants import reduce_cmd as Command
+from pytest_nki.emulator.isa.elementwise import Step, evaluate
 from pytest_nki.emulator.isa.engine_rules import (
     are_alike,
     broken_call,
@@ -31,9 +32,13 @@ from pytest_nki.emulator.isa.engine_rules import (
 from pytest_nki.emulator.isa.lanes import (
     Lanes,
     check_column,
+    check_exact,
     combine,
+    in_float64,
+    may_have_rounded,
     read_floats,
     read_scalar,
+    stays_integer,
     write_floats,
 )
 from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -48,6 +53,7 @@ _ADD, _SUBTRACT, _MULTIPLY, _BYPASS, _PRELU = (
 _FUNCTIONS = frozenset(OPERATORS[name] for name in ACTIVATIONS)
 _SCALAR_COMMANDS = (_IDLE, Command.reset, Command.reduce, Command.reset_reduce)
 _VECTOR_COMMANDS = (_IDLE, Command.reset_reduce, Command.reduce, Command.load_reduce)
+_KEEP_INTEGERS = operators_named("abs copy relu square")
 _SUM = operators_named("add")
 _ACTIVATE2_REDUCTIONS = operators_named("add maximum minimum abs_max abs_min")
 _ACTIVATE2_FIRST = operators_named("multiply add subtract bypass")
@@ -125,18 +131,18 @@ def activate2(
     if isinstance(imm0, NkiTensor) and isinstance(imm1, NkiTensor):
         check_same_dtype(imm0=imm0, imm1=imm1)
 
-    inputs = read_floats(data)
+    steps: list[Step] = []
     if first is not _BYPASS:
-        inputs = combine(first, inputs, read_scalar("imm0", imm0, data, any_dtype=True), reverse0)
+        steps.append((first, read_scalar("imm0", imm0, data, any_dtype=True), reverse0))
     if second is not _BYPASS:
-        inputs = combine(second, inputs, read_scalar("imm1", imm1, data, any_dtype=True), reverse1)
+        steps.append((second, read_scalar("imm1", imm1, data, any_dtype=True), reverse1))
     if function is _PRELU:
-        values, undefined = inputs
+        values, undefined = evaluate(read_floats(data), steps)
         slope, slope_undefined = read_scalar("relu_param", relu_param, data, any_dtype=True)
         undefined = either(undefined, selected(values < 0, slope_undefined, None))
         results: Lanes = prelu(values, slope), undefined
     else:
-        results = _activated(function, *inputs)
+        results = _evaluated(dst, data, steps, function)
     _reduce_and_write(dst, results, reduce_op, _ACTIVATE2_REDUCTIONS, reduce_res, reduce_cmd)
 
 
@@ -185,13 +191,25 @@ def _checked_function(dst: NkiTensor, op: Any, data: NkiTensor) -> Operator:
 
 def _scale_and_activate(dst: NkiTensor, op: Any, data: NkiTensor, bias: Any, scale: Any) -> Lanes:
     function = _checked_function(dst, op, data)
-    inputs = read_floats(data)
+    steps: list[Step] = []
     if scale is not None and (type(scale) is not float or scale != 1.0):
-        inputs = combine(_MULTIPLY, inputs, read_scalar("scale", scale, data))
+        steps.append((_MULTIPLY, read_scalar("scale", scale, data), False))
     if bias is not None:
         _check_bias(function, bias)
-        inputs = combine(_ADD, inputs, read_scalar("bias", bias, data, any_dtype=True))
-    return _activated(function, *inputs)
+        steps.append((_ADD, read_scalar("bias", bias, data, any_dtype=True), False))
+    return _evaluated(dst, data, steps, function)
+
+
+def _evaluated(dst: NkiTensor, data: NkiTensor, steps: list[Step], function: Operator) -> Lanes:
+    source = read_floats(data)
+    values, undefined = evaluate(source, steps) if steps else source
+    if function.name in VALID_MAGNITUDES:
+        _check_range(function, values, undefined)
+    activate = ACTIVATIONS[function.name]
+    values = activate(values)
+    if dst.dtype.is_integer and function in _KEEP_INTEGERS and may_have_rounded(data, values):
+        check_exact((values, undefined), activate(evaluate(in_float64(source), steps)[0]))
+    return values, undefined
 
 
 def _check_bias(function: Operator, bias: Any) -> None:
@@ -203,12 +221,6 @@ def _check_bias(function: Operator, bias: Any) -> None:
         rule("wrong-dtype", "the `bias` of an activation cannot be tfloat32")
     if function.name == "reciprocal":
         needs_generation(3, "nl.reciprocal with a `bias`")
-
-
-def _activated(function: Operator, values: Array, undefined: Undefined) -> Lanes:
-    if function.name in VALID_MAGNITUDES:
-        _check_range(function, values, undefined)
-    return ACTIVATIONS[function.name](values), undefined
 
 
 def _check_range(function: Operator, values: Array, undefined: Undefined) -> None:
@@ -243,7 +255,8 @@ def _reduce_and_write(
         check_column("reduce_res", reduce_res, dst)
     needs_operator = reduce_op is not None or command in (Command.reduce, Command.reset_reduce)
     operator = operator_among("reduce_op", reduce_op, reductions) if needs_operator else _ADD
-    total = current_core().part(ScalarAccumulator).run(command, operator, results)
+    accumulator = current_core().part(ScalarAccumulator)
+    total = accumulator.run(command, operator, results, of_integers=stays_integer(dst, reduce_res))
     write_floats(dst, *results)
     if reduce_res is not None:
         write_floats(reduce_res, *total)

@@ -11,6 +11,7 @@ from pytest_nki.emulator.arithmetic.operators import (
     operator_of,
     operators_named,
 )
+from pytest_nki.emulator.checks.starts import check_inputs_start_together
 from pytest_nki.emulator.dtypes import float32
 from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import instruction, needs_generation, runs_on
@@ -43,7 +44,7 @@ _UNKNOWN = Engine.unknown
 _POWER = OPERATORS["power"]
 _BYPASS = OPERATORS["bypass"]
 _BINARY = BINARY_ARITHMETIC | {each for each in BITVEC if not each.unary}
-_ANY = ARITHMETIC | BITVEC
+_ANY = ARITHMETIC | BITVEC | {_BYPASS}
 # With these, on float32 tiles of one shape, no rule can break: the usual call skips the rest.
 _UNRESTRICTED = operators_named("add subtract multiply maximum minimum")
 _ADDRESS_OPERATORS = operators_named("add multiply")
@@ -65,6 +66,7 @@ def tensor_tensor(
     if not (are_alike(dst, data1) and are_alike(dst, data2)):
         check_elementwise(dst=dst, data1=data1, data2=data2)
         check_direct(data2=data2)
+        check_inputs_start_together(data1, data2)
     elif (
         dst.dtype is data1.dtype is data2.dtype is float32
         and engine is _UNKNOWN
@@ -127,8 +129,11 @@ def tensor_scalar(
     stages = [(first, "operand0", operand0, reverse0)]
     if op1 is not None:
         second = alu_operator("op1", op1, _ANY)
-        stages.append((second, "operand1", operand1, reverse1))
-        if (first.kind == "bitvec") != (second.kind == "bitvec"):
+        if first is _BYPASS:
+            first, stages = second, []
+        if second is not _BYPASS or not stages:
+            stages.append((second, "operand1", operand1, reverse1))
+        if second is not _BYPASS and (first.kind == "bitvec") != (second.kind == "bitvec"):
             refuse(
                 "unsupported-on-device",
                 f"tensor_scalar cannot mix bitwise and arithmetic operators: {first}, {second}",
@@ -193,7 +198,8 @@ def scalar_step(
 ) -> Step:
     if not operator.unary:
         return operator, read_operand(name, operand, data), reverse
-    if operand is not None and (isinstance(operand, NkiTensor) or operand != 0):
+    is_given = operand is not None and (isinstance(operand, NkiTensor) or operand != 0)
+    if is_given and operator is not _BYPASS:
         broken_call(f"`{name}` must be None or 0, since {operator} takes one operand")
     return operator, (None, None), False
 
@@ -207,8 +213,8 @@ def evaluate(result: Lanes, steps: list[Step]) -> Lanes:
 def _in_floats(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
     source = read_floats(data)
     result = evaluate(source, steps)
-    if dst.dtype.is_integer and data.dtype.is_integer and lanes.exceeds_exact_range(result[0]):
-        lanes.check_exact(result, evaluate((source[0].astype(np.float64), None), steps)[0])
+    if dst.dtype.is_integer and lanes.may_have_rounded(data, result[0]):
+        lanes.check_exact(result, evaluate(lanes.in_float64(source), steps)[0])
     write_floats(dst, *result)
 
 

@@ -16,6 +16,7 @@ from pytest_nki.emulator.checks.operands import (
     check_tensor,
     check_tiles,
 )
+from pytest_nki.emulator.checks.starts import check_gather_and_scatter
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import needs_generation, runs_on
 from pytest_nki.emulator.isa.constants import engine as Engine
@@ -177,8 +178,12 @@ def are_alike(dst: Any, source: Any) -> bool:
 
 
 def check_elementwise(**tiles: Any) -> None:
+    """``dst`` comes first, and then the one input that may be an ``.indirect()`` view."""
     _check_given(**tiles)
     check_same_free_size(**tiles)
+    dst, source, *_ = tiles.values()
+    if dst.dynamic or source.dynamic:
+        check_gather_and_scatter(dst, source)
 
 
 def _check_given(**tiles: Any) -> None:

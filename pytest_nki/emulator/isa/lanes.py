@@ -28,7 +28,7 @@ from pytest_nki.emulator.state import current_core
 Lanes = tuple[Any, Undefined]
 
 NUMBERS = (float, int, np.number, np.bool_, Real)
-_ZERO_ABSORBS = operators_named("multiply bitwise_and logical_and")
+ZERO_ABSORBS = operators_named("multiply bitwise_and logical_and")
 _EXACT_INTEGERS = (
     "for exact results use tensor_tensor with every tile int32 or uint32 and in SBUF, "
     "or bitwise operators"
@@ -154,7 +154,7 @@ def combine(operator: Operator, left: Lanes, right: Lanes, reverse: bool = False
         return values, None
     undefined = either(left[1], right[1])
     assert undefined is not None
-    if operator in _ZERO_ABSORBS:
+    if operator in ZERO_ABSORBS:
         # The garbage may have become inf or NaN on its way here.
         values = np.where(undefined != 0, values.dtype.type(0), values)
         undefined = multiplied(*left, *right)
@@ -185,8 +185,17 @@ def check_fit_float32(integers: Array, undefined: Undefined) -> None:
             _warn_of_rounding(int(lost[0]), int(np.float32(lost[0])))
 
 
-def exceeds_exact_range(results: Array) -> bool:
-    return bool(np.abs(results).max() >= LARGEST_EXACT_INTEGER)
+def may_have_rounded(source: NkiTensor, results: Array) -> bool:
+    """Whether integers gave results large enough to be worth computing again, in float64."""
+    return source.dtype.is_integer and bool(np.abs(results).max() >= LARGEST_EXACT_INTEGER)
+
+
+def stays_integer(source: NkiTensor, dst: NkiTensor | None) -> bool:
+    return dst is not None and dst.dtype.is_integer and source.dtype.is_integer
+
+
+def in_float64(operand: Lanes) -> Lanes:
+    return np.asarray(operand[0], np.float64), None
 
 
 def check_exact(results: Lanes, exact: Array) -> None:

@@ -9,6 +9,7 @@ from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
 from pytest_nki.emulator.arithmetic.statistics import mean_and_variance, moments
 from pytest_nki.emulator.checks.definedness import moved, reduced
 from pytest_nki.emulator.checks.operands import check_same_free_size, check_tensor, check_tiles
+from pytest_nki.emulator.checks.starts import check_gather_and_scatter
 from pytest_nki.emulator.findings import refuse, warn
 from pytest_nki.emulator.instruction import instruction
 from pytest_nki.emulator.isa import lanes
@@ -62,6 +63,8 @@ def tensor_reduce(
 ) -> None:
     check_tensor("data", data)
     check_tiles(dst=dst, data=data)
+    if dst.dynamic or data.dynamic:
+        check_gather_and_scatter(dst, data)
     operator = operator_among("op", op, _REDUCTIONS)
     shape = data.shape
     if len(shape) == 2 and type(axis) is int and axis == 1 and dst.shape[1:] == (1,):
@@ -122,9 +125,14 @@ def tensor_scalar_reduce(
         broken_call("`reduce_init` counts only with reduce_cmd.load_reduce")
 
     step = scalar_step(operator, "operand0", operand0, reverse0, data)
-    results = evaluate(read_floats(data), [step])
+    source = read_floats(data)
+    results = evaluate(source, [step])
+    if dst.dtype.is_integer and lanes.may_have_rounded(data, results[0]):
+        lanes.check_exact(results, evaluate(lanes.in_float64(source), [step])[0])
     accumulator = current_core().part(VectorAccumulator)
-    total, undefined = accumulator.run(reduce_cmd, reduction, results, loaded)
+    total, undefined = accumulator.run(
+        reduce_cmd, reduction, results, loaded, lanes.stays_integer(data, reduce_res)
+    )
     write_floats(dst, *results)
     if reduce_res is not None:
         write_floats(reduce_res, -total if reduce_res_negate else total, undefined)
@@ -205,11 +213,14 @@ def _fold_into(
 ) -> None:
     assert operator.fold is not None
     values, undefined = operator.fold(groups[0]), reduced(groups[1], keepdims=False)
+    if undefined is not None and operator in lanes.ZERO_ABSORBS:
+        has_zero = ((groups[0] == 0) & (groups[1] == 0)).any(axis=-1)
+        values[has_zero] = undefined[has_zero] = 0
     if operator.kind == "bitvec":
         if negate:
             broken_call(f"`negate` does not apply to {operator}")
         lanes.write_bits(dst, values, undefined)
         return
-    if dst.dtype.is_integer and data.dtype.is_integer and lanes.exceeds_exact_range(values):
+    if dst.dtype.is_integer and lanes.may_have_rounded(data, values):
         lanes.check_exact((values, undefined), operator.fold(groups[0].astype(np.float64)))
     write_floats(dst, -values if negate else values, undefined)

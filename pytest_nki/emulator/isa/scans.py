@@ -57,7 +57,12 @@ def tensor_tensor_scan(
     left, right = read_floats(data0), read_floats(data1)
     state = read_scalar("initial", initial, data0, any_dtype=True)
     if left[1] is None and right[1] is None and state[1] is None:
-        values = two_operand_scan(left[0], right[0], state[0], first, second, reverse0, reverse1)
+        rest = state[0], first, second, reverse0, reverse1
+        values = two_operand_scan(left[0], right[0], *rest)
+        integers = data0 if data0.dtype.is_integer else data1
+        if dst.dtype.is_integer and lanes.may_have_rounded(integers, values):
+            exact = two_operand_scan(left[0].astype(np.float64), right[0].astype(np.float64), *rest)
+            lanes.check_exact((values, None), exact)
         write_floats(dst, values, None)
         return
     # A written zero in data0 ends the reach of earlier garbage, so marks go step by step.

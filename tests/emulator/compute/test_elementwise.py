@@ -262,3 +262,22 @@ def test_a_compute_engine_cannot_start_at_any_partition():
 
     assert failure(kernel, 8).code == "start-partition"
     assert not launch(kernel, 32).diagnostics
+
+
+@pytest.mark.parametrize(
+    ("op0", "op1", "definition"),
+    [
+        ("bypass", None, lambda x: x),
+        ("bypass", "bypass", lambda x: x),
+        ("bypass", "add", lambda x: x + 5),
+        ("multiply", "bypass", lambda x: x * 3),
+        ("bypass", "bitwise_or", lambda x: x | 5),
+        ("bitwise_and", "bypass", lambda x: x & 3),
+    ],
+)
+def test_bypass_skips_a_stage_of_tensor_scalar(op0, op1, definition):
+    data = np.arange(-6, 6, dtype=np.int32).reshape(2, 6)
+    first = {"op0": getattr(nl, op0), "operand0": 3}
+    second = {"op1": getattr(nl, op1), "operand1": 5} if op1 else {}
+    actual = call(nisa.tensor_scalar, dst=Out((2, 6), nl.int32), data=data, **first, **second)
+    same(actual, each(definition, data))

@@ -161,3 +161,13 @@ def test_bn_aggr_pools_tiles_of_different_sizes():
         [[statistics.fmean(row), statistics.pvariance(row)] for row in data.tolist()],
     )
     assert codes(pooled, dst=Out((3, 2)), data=Padded(data, 39)) == ["uninitialized-read"]
+
+
+@pytest.mark.parametrize("op", [nl.multiply, nl.logical_and, nl.bitwise_and])
+def test_a_written_zero_hides_the_garbage_in_a_product(op):
+    def product(first):
+        data = Padded(np.full((2, 4), first, np.int32), written=1)
+        return {"dst": Out((2, 1), nl.int32), "op": op, "data": data, "axis": 1}
+
+    same(call(nisa.tensor_reduce, **product(0)), np.zeros((2, 1)))
+    assert codes(nisa.tensor_reduce, **product(1)) == ["uninitialized-read"]
