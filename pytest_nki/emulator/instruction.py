@@ -16,7 +16,17 @@ P = ParamSpec("P")
 class NkiInstruction:
     """What instructions return. The emulator keeps program order, which meets every dependency."""
 
+    def __init__(self, dynamic_loops: int = 0) -> None:
+        self._dynamic_loops = dynamic_loops
+
     def depends_on(self, *producers: "NkiInstruction") -> "NkiInstruction":
+        # Source: this method's reference.
+        if any(getattr(each, "_dynamic_loops", 0) > self._dynamic_loops for each in producers):
+            rule(
+                "unsupported-on-device",
+                "an instruction outside a dynamic loop cannot depend on one inside it",
+                "the loop may never run that instruction: depend on one that follows the loop",
+            )
         return self
 
 
@@ -47,7 +57,9 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
                 site.instructions += 1
                 core.by_engine[core.engine or engine] += 1
             core.engine = ""
-            return _HANDLE if result is None else result
+            if result is None:
+                return NkiInstruction(core.dynamic_loops) if core.dynamic_loops else _HANDLE
+            return result
 
         issue.__dict__.update(engine=engine, since=since)
         return issue

@@ -63,8 +63,9 @@ def while_loop(init: Any, body_fun: Callable[[VirtualRegister], VirtualRegister]
     __tracebackhide__ = True
     core = _core_for_loop()
     condition = _value(init, "a loop condition")
-    with dynamic_body(core, runs=condition != 0):
+    with dynamic_body(core, runs=condition != 0) as passes:
         while True:
+            passes.begin_pass()
             following = body_fun(_holding(core, condition, frozen=False))
             if not isinstance(following, VirtualRegister):
                 refuse(
@@ -107,8 +108,9 @@ def _value(source: Any, what: str) -> int:
 
 def _counters(steps: range, frozen: bool) -> Iterator[VirtualRegister]:
     core = current_core()
-    with dynamic_body(core, runs=bool(steps)):
+    with dynamic_body(core, runs=bool(steps)) as passes:
         for value in steps or (steps.start,):
+            passes.begin_pass()
             yield _holding(core, value, frozen)
             if must_stop(core):
                 return

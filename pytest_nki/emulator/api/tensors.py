@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pytest_nki.emulator.arithmetic.casts import cast
+from pytest_nki.emulator.checks.lockstep import check_constant
 from pytest_nki.emulator.findings import refuse
 from pytest_nki.emulator.memory.allocation import holding, ndarray
 from pytest_nki.emulator.memory.indexing import DynamicSlice, ds
@@ -66,4 +67,6 @@ def shared_constant(constant: Any, dtype: object = None) -> NkiTensor:
     if element.is_integer and values.dtype.kind in "iu":
         values = values.astype(element.dtype)
     core = current_core()
-    return holding(core, "", np.array(cast(values, element.dtype), order="C"), element, core.here())
+    site, values = core.here(), np.array(cast(values, element.dtype), order="C")
+    check_constant(core, site, values)
+    return holding(core, "", values, element, site)

@@ -1,8 +1,10 @@
 """``VirtualRegister``: a scalar whose value exists only at run time."""
 
+from numbers import Number
 from typing import NoReturn
 
 from pytest_nki.emulator.checks.definedness import check_decides
+from pytest_nki.emulator.checks.loop_passes import LoopPasses
 from pytest_nki.emulator.state import Site, current_core
 
 
@@ -12,7 +14,7 @@ class VirtualRegister:
         self.frozen = frozen  # a loop's own counter
         self.undefined = 0  # see checks.definedness
         self.last_write: Site | None = None
-        self.looping = False  # a `while` on it is under way
+        self.loop: LoopPasses | None = None  # the `while` on it that is under way
 
     def decide(self, what: str) -> int:
         """The value, for something that must not rest on garbage."""
@@ -25,6 +27,14 @@ class VirtualRegister:
         from pytest_nki.emulator.runtime.loops import keeps_looping
 
         return keeps_looping(self)
+
+    def __eq__(self, other: object) -> bool:
+        # Source: the guide NKI Dynamic Loops, which rules out `if i == 0:`.
+        if isinstance(other, Number):
+            self.__index__()
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __index__(self) -> NoReturn:
         raise TypeError(
