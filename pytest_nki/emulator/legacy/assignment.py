@@ -76,7 +76,7 @@ def assign(target: Any, value: Any) -> None:
     elif not _is_write_back(target, value):
         latest = latest_if(value)
         dst, src = paired(target, value)
-        region = latest and _carried(latest.region, value.shape, src.shape)
+        region = _carried(latest.region, value.shape, src.shape) if latest else None
         if region is NOTHING:
             return
         dst, src = target_part(dst, region), source_part(src, region)
@@ -130,7 +130,7 @@ def update(target: NkiTensor, function: Callable[..., Any], value: Any) -> None:
     latest, operand, dst, region = latest_if(value), value, target, None
     if isinstance(value, NkiTensor):
         dst, operand = paired(target, value)
-        region = latest and _carried(latest.region, value.shape, operand.shape)
+        region = _carried(latest.region, value.shape, operand.shape) if latest else None
     if region is not NOTHING:
         if isinstance(operand, NkiTensor):
             operand = source_part(operand, region)

@@ -127,7 +127,7 @@ class Index:
         return self + -Index.of(other)
 
     def __rsub__(self, other: Any) -> "Index":
-        return -self + other
+        return -self + Index.of(other)
 
     def _not_affine(self, other: object = None) -> NoReturn:
         not_emulated(
@@ -142,8 +142,8 @@ class Index:
     __le__ = _comparison("less_equal")
     __gt__ = _comparison("greater")
     __ge__ = _comparison("greater_equal")
-    __eq__ = _comparison("equal")  # type: ignore[assignment]
-    __ne__ = _comparison("not_equal")  # type: ignore[assignment]
+    __eq__ = _comparison("equal")
+    __ne__ = _comparison("not_equal")
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:

@@ -40,7 +40,7 @@ def sizeinbytes(dtype: Any) -> int:
 def finfo(dtype: Any) -> Any:
     import ml_dtypes  # slow to load, so only on demand
 
-    return ml_dtypes.finfo(checked_type(dtype).dtype)
+    return ml_dtypes.finfo(checked_type(dtype).dtype)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def static_cast(input_data: Any, dtype: Any) -> Any:
