@@ -125,8 +125,6 @@ class _Execution:
         returned = self._returned[0]
         tensors = returned_tensors(core, returned)
         result.input_specs, result.output_specs = self._arguments.specs(tensors)
-        if run.lnc > 1:
-            races.synchronize(run)
         for each in run.cores:
             check_pressure(each)
         if mode == "compile":
@@ -139,6 +137,8 @@ class _Execution:
                 storage = argument.tensor.storage
                 if argument.written and all(storage is not each.storage for each in tensors):
                     check_output(core, "", argument.tensor)
+        if run.lnc > 1:
+            races.synchronize(run)
         if not self._failed():
             outputs = as_arrays(returned)
             self._arguments.commit()

@@ -133,7 +133,12 @@ def ranked_findings(run: Run) -> list[Diagnostic]:
     """The cause first. As on hardware, a broken rule anywhere outranks a runtime fault."""
     phases = ("setup", "compile", "runtime")
     return sorted(
-        run.findings.values(), key=lambda each: (each.severity != "error", phases.index(each.phase))
+        run.findings.values(),
+        key=lambda each: (
+            each.severity != "error",
+            phases.index(each.phase),
+            each.code == "unwritten-output",  # more often an effect than a cause
+        ),
     )
 
 

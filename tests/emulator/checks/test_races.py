@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.emulator.support import failure, launch, load, nisa, nl, run
+from tests.emulator.support import failure, launch, load, nisa, nl, run, store
 
 ROWS = np.arange(16, dtype=np.float32).reshape(2, 8) + 1
 
@@ -167,3 +167,19 @@ def test_random_accesses_agree_with_a_check_of_every_pair():
         assert {each.code for each in errors} == ({"core-race"} if expected else set()), phases
         races += expected
     assert 20 < races < 130
+
+
+def test_the_cause_comes_before_its_effect():
+    def garbage_on_one_core(tensor):
+        tile = nl.ndarray((2, 8), nl.float32)
+        if nl.program_id() == 0:
+            nisa.dma_copy(tile, tensor)
+        return store(tile)
+
+    def both_to_one_row(tensor):
+        output = nl.ndarray((2, 8), nl.float32, nl.shared_hbm)
+        nisa.dma_copy(output[0], tensor[nl.program_id()])
+        return output
+
+    assert failure(garbage_on_one_core, ROWS, lnc=2).code == "uninitialized-read"
+    assert failure(both_to_one_row, ROWS, lnc=2).code == "core-race"
