@@ -46,10 +46,7 @@ class SimulatorBackend:
         return code in _LOOKED_FOR
 
     def nki_version(self, settings: Settings) -> str | None:
-        try:
-            return self._sdk.facts("compiler", settings.compiler_python).versions.get("nki")
-        except NkiError:
-            return None
+        return self._sdk.nki_version(settings.compiler_python)
 
     def close(self) -> None:
         self._caller.close()

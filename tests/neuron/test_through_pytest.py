@@ -16,6 +16,8 @@ from tests.neuron.bench import is_alive, wait_until
 from tests.standins import host as standins
 
 REPOSITORY = Path(standins.DEFAULTS["repository"])
+# These expect a sanitizer's code or are marked for the emulator, so hardware skips them.
+EMULATOR_ONLY = ("test_bugs.py", "test_shape_search.py", "test_matmul_costs_no_more")
 HEAD = """
 import numpy as np
 import pytest
@@ -75,8 +77,8 @@ def run_examples(pytester, files, *options):
     paths = [f"example_kernels/{name}" for name in files]
     result = pytester.runpytest_subprocess("-v", *paths, *options)
     assert result.ret == 0
-    # Sanitizers' tests are skipped on hardware, which does not look for their codes.
-    return {test: end for test, end in outcomes(result).items() if "test_bugs" not in test}
+    ends = outcomes(result)
+    return {test: ends[test] for test in ends if not any(name in test for name in EMULATOR_ONLY)}
 
 
 @pytest.mark.parametrize("sdk", ["own", "separate", "other version"])

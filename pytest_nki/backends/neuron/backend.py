@@ -43,10 +43,7 @@ class NeuronBackend:
         return code.startswith(("NRT_", "NCC_")) or code in ("kernel-exception", "worker-crash")
 
     def nki_version(self, settings: Settings) -> str | None:
-        try:
-            return self._sdk.facts("compiler", settings.compiler_python).versions.get("nki")
-        except NkiError:
-            return None
+        return self._sdk.nki_version(settings.compiler_python)
 
     def close(self) -> None:
         try:

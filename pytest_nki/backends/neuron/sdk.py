@@ -37,6 +37,12 @@ class Sdk:
     def learn(self, role: Role, python: str, facts: SdkFacts) -> None:
         self._known[role, python] = facts
 
+    def nki_version(self, python: str) -> str | None:
+        try:
+            return self.facts("compiler", python).versions.get("nki")
+        except NkiSetupError:
+            return None
+
     def require_nki(self, python: str, *, legacy: bool = False) -> SdkFacts:
         facts = self.facts("compiler", python)
         if facts.import_error and not (legacy and facts.legacy_api):

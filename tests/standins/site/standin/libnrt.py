@@ -14,6 +14,7 @@ from pathlib import Path
 
 import standin
 
+ARCHITECTURES = {"inf2": "v2", "trn1": "v2", "trn2": "v3", "trn3": "v4"}
 STATUSES = {
     "NRT_FAILURE": 1,
     "NRT_INVALID": 2,
@@ -130,7 +131,8 @@ class Runtime:
         standin.record("load", kernel=program["name"])
         families = {program["target"], self.host["family"]}
         if len(families) > 1 and families != {"inf2", "trn1"}:
-            log("NMGR:dlr_kelf_load  NEFF arch: v4, instance arch: v2")
+            built, here = (ARCHITECTURES[each] for each in (program["target"], self.host["family"]))
+            log(f"NMGR:dlr_kelf_load  NEFF arch: {built}, instance arch: {here}")
         elif program["lnc"] != self.lnc:
             log("NRT:nrt_load_util  Mismatch detected between Runtime configuration and NEFF.")
         else:
