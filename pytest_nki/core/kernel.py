@@ -58,6 +58,8 @@ def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:
             f"cannot find the Python function inside this {type(jitted).__name__}",
             "pass the undecorated function, and set the LNC with nki_options(lnc=...)",
         )
+    if legacy:
+        return Kernel(function, legacy=True, grid=tuple(getattr(jitted, "grid", None) or ()))
     lnc = getattr(jitted, "lnc", None)
     # The SDK's default of 1 cannot be told from kernel[1], and must not beat nki_options(lnc=2).
-    return Kernel(function, lnc=lnc if isinstance(lnc, int) and lnc != 1 else None, legacy=legacy)
+    return Kernel(function, lnc=lnc if isinstance(lnc, int) and lnc != 1 else None)

@@ -73,7 +73,7 @@ def test_searches():
         return nisa.nc_match_replace8(data=x, vals=nisa.max8(src=x), imm=-1.0)
 
     same(computed(positions, DISTINCT), np.argsort(-DISTINCT)[:, :8])
-    largest = DISTINCT > np.median(DISTINCT, axis=1, keepdims=True)
+    largest = np.median(DISTINCT, axis=1, keepdims=True) < DISTINCT
     same(computed(replaced, DISTINCT), np.where(largest, -1, DISTINCT))
     ids = np.array([[1, 1, 2]], np.int32)
     same(computed(lambda x: nisa.sequence_bounds(segment_ids=x), ids), [[[0, 0, 2], [2, 2, 3]]])

@@ -147,6 +147,13 @@ def test_undecorated_functions_are_recognised():
     same(run(only_through_a_helper, X), 2 * X)
 
 
+def test_the_grid_of_a_kernel_that_the_sdk_decorated():
+    decorated = type("Kernel", (), {"__module__": "neuronxcc.nki.compile", "__call__": print})()
+    decorated.func, decorated.grid = double, [4, 2]
+    kernel = resolve_kernel(decorated)
+    assert (kernel.function, kernel.legacy, kernel.grid) == (double, True, (4, 2))
+
+
 def test_the_legacy_api_inside_a_current_kernel():
     found = failure(current.nki.jit(double), X)
     assert "cannot be used inside a kernel of the current API" in found.message
