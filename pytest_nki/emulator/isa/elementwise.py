@@ -288,11 +288,12 @@ def _check_engine(
         if names in _SCALAR_ENGINE_FORMS:
             # Source: the operator table of SDK 2.26.
             needs_generation(3, "tensor_scalar on the Scalar Engine")
-        elif current_core().generation == 3:
+        elif (core := current_core()).generation <= 3:
             rule(
                 "unsupported-on-device",
-                f"tensor_scalar on trn2's Scalar Engine cannot do {' then '.join(names)}",
-                "it has multiply, add, and multiply then add; use nisa.engine.vector for the rest",
+                f"tensor_scalar on {core.device.name}'s Scalar Engine cannot do "
+                + " then ".join(names),
+                "use nisa.engine.vector; trn2's has only multiply, add, and multiply then add",
                 legacy=False,
             )
     # Only a warning: the reference also says that GpSimd has "limited arithmetic operators".

@@ -1,6 +1,7 @@
 """Rules that the Vector, Scalar and GpSimd instructions share: operators, engines, buffers."""
 
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from pytest_nki.core.text import plural
@@ -40,6 +41,7 @@ MISSING_IN_HARDWARE = {
 }
 # Source: the same notes. As activation functions, square and relu are on every generation.
 _NEW_IN_GENERATION_4 = operators_named("abs_max abs_min square relu")
+_MOST_DIMENSIONS = 5
 _RESTRICTED = _NEW_IN_GENERATION_4 | set(MISSING_IN_HARDWARE)
 
 
@@ -170,6 +172,7 @@ def are_alike(dst: Any, source: Any) -> bool:
         isinstance(dst, NkiTensor)
         and isinstance(source, NkiTensor)
         and dst.shape == source.shape
+        and len(dst.shape) <= _MOST_DIMENSIONS
         and dst.on_chip
         and source.on_chip
         and dst.dynamic is source.dynamic is None
@@ -189,7 +192,24 @@ def check_elementwise(**tiles: Any) -> None:
 def _check_given(**tiles: Any) -> None:
     for name, tile in tiles.items():
         check_tensor(name, tile)
+        check_dimensions(name, tile)
     check_tiles(**tiles)
+
+
+def check_dimensions(name: str, tile: NkiTensor) -> None:
+    """Source: NKI Access Patterns, "Hardware Capability". Contiguous dimensions count once."""
+    if len(tile.shape) <= _MOST_DIMENSIONS:
+        return
+    free = [(step, count) for step, count in tile.get_pattern()[1:] if count > 1]
+    breaks = sum(outer != step * count for (outer, _), (step, count) in pairwise(free))
+    if breaks + 1 >= _MOST_DIMENSIONS:
+        rule(
+            "tile-shape",
+            f"`{name}` of {current_instruction()} steps through {breaks + 1} free dimensions of "
+            f"{tile!r}, but an engine has at most {_MOST_DIMENSIONS - 1}",
+            "loop over the outer ones",
+            legacy=False,
+        )
 
 
 def check_direct_tiles(**tiles: Any) -> None:

@@ -20,6 +20,7 @@ from pytest_nki.emulator.isa.engine_rules import (
     ARITHMETIC,
     alu_operator,
     broken_call,
+    check_dimensions,
     check_direct_tiles,
     check_elementwise,
     check_free_size,
@@ -62,6 +63,7 @@ def tensor_reduce(
     name: str | None = None,
 ) -> None:
     check_tensor("data", data)
+    check_dimensions("data", data)
     check_tiles(dst=dst, data=data)
     if dst.dynamic or data.dynamic:
         check_gather_and_scatter(dst, data)

@@ -9,9 +9,9 @@ from pytest_nki.emulator.dtypes import NkiType, float32, tfloat32
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.isa.elementwise import tensor_scalar, tensor_tensor
 from pytest_nki.emulator.isa.engine_rules import COMPARISONS, MISSING_IN_HARDWARE
-from pytest_nki.emulator.language.layout import broadcast_to, in_sbuf
+from pytest_nki.emulator.language.layout import broadcast_to, from_first_partition, in_sbuf
 from pytest_nki.emulator.language.results import composite, result_like, warn_of_known_issue
-from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.memory.views import checked_type
 
@@ -54,6 +54,8 @@ def _binary(name: str) -> Callable[..., NkiTensor]:
         if two_tiles:
             if dtype is None:
                 dtype = x.dtype if operator in COMPARISONS else promoted(x.dtype, y.dtype)
+            if x.shape[0] < PARTITIONS and x.start_partition != y.start_partition:
+                x, y = from_first_partition(x), from_first_partition(y)
             x, y = broadcast_together(name, x, y)
         reverse = not isinstance(x, NkiTensor)
         result = result_like(name, y if reverse else x, dtype)

@@ -114,6 +114,11 @@ def in_sbuf(tile: NkiTensor) -> NkiTensor:
     return _copied(tile, tile.dtype) if tile.buffer is PSUM else tile
 
 
+def from_first_partition(tile: NkiTensor) -> NkiTensor:
+    """An ``nl`` function may become several instructions, so its inputs need not start together."""
+    return _copied(tile, tile.dtype) if tile.on_chip and tile.start_partition else tile
+
+
 def as_dtype(tile: NkiTensor, dtype: Any) -> NkiTensor:
     return tile if dtype is None or checked_type(dtype) is tile.dtype else _copied(tile, dtype)
 

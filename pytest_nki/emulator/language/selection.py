@@ -31,6 +31,7 @@ def where(condition: NkiTensor, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
 @instruction("vector")
 def choose(dst: NkiTensor, condition: NkiTensor, x: Any, y: Any) -> None:
     check_tiles(dst=dst, condition=condition)
+    lanes.check_not_packed(condition)
     choices = _choice("x", x, dst), _choice("y", y, dst)
     write(dst, *select(lanes.read_rows(condition), *choices))
 

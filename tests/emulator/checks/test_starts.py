@@ -76,3 +76,10 @@ def test_dst_and_an_input_in_psum_may_start_elsewhere(second, start):
         nisa.tensor_tensor(dst, first[64:], second[start : start + 64], nl.add)
 
     same(call(add, dst=Out((64, 16)), first=X, second=second), X[64:] + X[start : start + 64])
+
+
+def test_language_functions_align_their_inputs_themselves():
+    def centred(tile):
+        return nl.subtract(tile[64:], nl.max(tile[64:], 1, keepdims=True))
+
+    same(call(centred, tile=X), X[64:] - X[64:].max(axis=1, keepdims=True))

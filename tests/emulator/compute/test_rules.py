@@ -57,6 +57,7 @@ CASES = {
             (CALL, {"operand0": "2"}),
             (CALL, {"operand1": 1.0}),
             (CALL, {"op0": nl.abs}),
+            (DEVICE, {"op0": nl.maximum, "engine": ENGINE.scalar, **TRN1}),
             (DEVICE, {"op1": nl.bitwise_or, "operand1": 1}),
             (DEVICE, {"op0": None}),
             (DEVICE, {"op0": nl.square, "operand0": None, **TRN2}),
@@ -386,3 +387,18 @@ def test_only_some_operands_may_be_indirect(operand, expected):
         nisa.tensor_tensor(dst, op=nl.add, **operands)
 
     assert codes(gathered, dst=DST, tile=X, index=np.zeros((16, 1), np.uint16)) == expected
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [((1, 2, 3, 4, 5), []), ((4, 5, 3, 2, 1), []), ((5, 4, 3, 2, 1), [SHAPE])],
+)
+@pytest.mark.parametrize("function", [nl.copy, lambda x: nl.sum(x, 5)])
+def test_an_engine_steps_through_at_most_four_free_dimensions(function, order, expected):
+    tile = halves(4, 2, 2, 2, 2, 2)
+    assert codes(lambda tile: function(tile.permute((0, *order))), tile=tile) == expected
+
+
+def test_a_packed_condition_is_refused():
+    packed = np.zeros((16, 12), dtype_named("float8_e5m2_x4"))
+    assert codes(nl.where, condition=packed, x=X, y=X) == [DTYPE]
