@@ -57,42 +57,17 @@ class Marks:
 
     def put(self, box: Box, selector: Any, marks: Array | int) -> "Marks | int":
         """Set the marks of a view's elements. Returns what now stands for the shadow."""
-        if selector is None and isinstance(marks, int):
-            if marks != self._value:
-                self._flush()
-                self._known.clear()
-                self._value = marks
-            elif box in self._known:
-                return self
-            self._remember(box)
-            if self._enqueue(box):
-                return marks
-        else:
-            self._flush()
-            if not isinstance(marks, int) or marks != self._value:
-                self._known.clear()
-            cells = self._window(box)
-            if box[3] > self._granule and not isinstance(marks, int):
-                marks = marks[..., None]
-            if selector is not None:
-                cells[selector] = marks
-                return self
-            cells[...] = marks
-        self._set += prod(box[1]) * box[3]
-        if self._set < self._nbytes or not isinstance(marks, int):
+        if selector is not None or not isinstance(marks, int):
+            self._put_now(box, selector, marks)
             return self
-        self._set = 0
-        self._flush()
-        assert self._cells is not None
-        return marks if self._cells.min() == marks == self._cells.max() else self
-
-    def _remember(self, box: Box) -> None:
-        if len(self._known) >= _MOST_REMEMBERED:
+        if marks != self._value:
+            self._flush()
             self._known.clear()
-        self._known.add(box)
-
-    def _enqueue(self, box: Box) -> bool:
-        """Queue a box, joined to those that it continues. True if it has become the whole."""
+            self._value = marks
+        elif box in self._known:
+            return self
+        self._remember(box)
+        self._set += prod(box[1]) * box[3]
         queue = self._queue
         while queue and (joined := _join(queue[-1], box)):
             queue.pop()
@@ -100,7 +75,28 @@ class Marks:
         queue.append(box)
         if len(queue) >= _MOST_REMEMBERED:
             self._flush()
-        return prod(box[1]) * box[3] == self._nbytes and is_dense(box[1], box[2])
+        if self._set < self._nbytes:
+            return self
+        if prod(box[1]) * box[3] == self._nbytes and is_dense(box[1], box[2]):
+            return marks
+        self._set = 0
+        self._flush()
+        assert self._cells is not None
+        return marks if self._cells.min() == marks == self._cells.max() else self
+
+    def _put_now(self, box: Box, selector: Any, marks: Array | int) -> None:
+        self._flush()
+        if not isinstance(marks, int) or marks != self._value:
+            self._known.clear()
+        cells = self._window(box)
+        if box[3] > self._granule and not isinstance(marks, int):
+            marks = marks[..., None]
+        cells[... if selector is None else selector] = marks
+
+    def _remember(self, box: Box) -> None:
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known.clear()
+        self._known.add(box)
 
     def _flush(self) -> None:
         for box in self._queue:
@@ -116,7 +112,7 @@ class Marks:
             if self._fill:
                 self._cells.fill(self._fill)
         elif itemsize < self._granule:
-            self._cells = self._cells.repeat(self._granule // itemsize)
+            self._cells = _refined(self._cells, self._granule // itemsize)
             self._granule = itemsize
         per_element = itemsize // self._granule
         step = per_element * MARK.itemsize
@@ -125,6 +121,16 @@ class Marks:
             shape = (*shape, per_element)
             steps.append(MARK.itemsize)
         return np.ndarray(shape, MARK, self._cells, offset * step, steps)
+
+
+def _refined(cells: Array, factor: int) -> Array:
+    if np.count_nonzero(cells) * 8 > cells.size:
+        return cells.repeat(factor)
+    # The host gives a page of zeros no memory until it is written.
+    finer = np.zeros((cells.size, factor), MARK)
+    used = np.flatnonzero(cells)
+    finer[used] = cells[used, None]
+    return finer.reshape(-1)
 
 
 def _join(first: Box, second: Box) -> Box | None:
