@@ -30,7 +30,8 @@ class NkiInstruction:
         return self
 
 
-_HANDLE = NkiInstruction()
+_handle_at = functools.cache(NkiInstruction)
+_HANDLE = _handle_at(0)
 
 
 def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
@@ -58,7 +59,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
                 core.by_engine[core.engine or engine] += 1
             core.engine = ""
             if result is None:
-                return NkiInstruction(core.dynamic_loops) if core.dynamic_loops else _HANDLE
+                return _handle_at(core.dynamic_loops) if core.dynamic_loops else _HANDLE
             return result
 
         issue.__dict__.update(engine=engine, since=since)
@@ -88,7 +89,7 @@ def needs_generation(generation: int, feature: str) -> None:
 
 
 def count_dma(byte_count: int) -> None:
-    core = current_core()
+    core = running_core.get() or current_core()
     if not core.rehearsing:
         core.site.dma_transfers += 1
         core.site.dma_bytes += byte_count

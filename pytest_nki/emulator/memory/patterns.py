@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
+from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal, warn
 from pytest_nki.emulator.instruction import needs_generation
 from pytest_nki.emulator.memory.addressing import (
     Addressing,
@@ -45,6 +45,8 @@ def ap(
         start += offset if type(offset) is int else whole_number(offset, "the offset of .ap")
     if self.on_chip and len(shape) == 1:
         shape, strides = (*shape, 1), (*strides, 1)
+    if self.on_chip and shape[0] > 1 and new_type is self.dtype:
+        strides = _with_partition_step(self, strides)
     dynamic: Addressing | None = None
     if scalar_offset is not None or vector_offset is not None:
         if scalar_offset is not None and vector_offset is not None:
@@ -108,6 +110,20 @@ def indirect(self: "NkiTensor", index: "NkiTensor", num_elem: int | None = None)
     return self.derive(
         self.offset, shape, (self.strides[0], 0), self.dtype, ColumnOffsets(index, self)
     )
+
+
+def _with_partition_step(view: "NkiTensor", strides: Shape) -> Shape:
+    """AWS's kernel library steps by the width of a slice, where the guide asks for its tile's."""
+    row = view.storage.row_bytes // view.dtype.itemsize
+    if strides[0] == row or strides[0] != view.free_size or not view.is_contiguous():
+        return strides
+    warn(
+        "tile-shape",
+        f"the first step of this pattern is {strides[0]}, the width of the slice, but a partition "
+        f"of {view.storage.label} holds {row} elements",
+        f"the emulator takes it as one partition; write {row}, as AWS's guide asks",
+    )
+    return (row, *strides[1:])
 
 
 def _check_direct(tensor: "NkiTensor") -> None:

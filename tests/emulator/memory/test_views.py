@@ -266,3 +266,12 @@ def test_a_ragged_tile_is_one_error_however_often_it_recurs():
 
     [diagnostic] = launch(kernel, numbered(2, 8)).diagnostics
     assert (diagnostic.code, diagnostic.count) == ("static-oob", 3)
+
+
+def test_a_pattern_that_steps_by_the_width_of_its_slice_warns():
+    source = numbered(2, 8)
+    result = launch(lambda tensor: store(load(tensor)[:, 4:].ap([[4, 2], [1, 4]])), source)
+    np.testing.assert_array_equal(result.outputs, source[:, 4:])
+    assert [(each.code, each.severity) for each in result.diagnostics] == [
+        ("tile-shape", "warning")
+    ]
