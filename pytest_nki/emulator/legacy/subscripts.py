@@ -50,6 +50,8 @@ def position_of(part: Any, size: int) -> int:
 
 
 def subscript(tensor: NkiTensor, key: Any) -> NkiTensor:
+    if tensor.dynamic is None and _is_plain(key if type(key) is tuple else (key,), tensor.shape):
+        return NkiTensor.__getitem__(tensor, key)
     parts = spelled_out(tensor, key)
     if any(isinstance(part, Index) and part.shape for part in parts):
         indices, shape = _by_arange(tensor, parts)
@@ -58,6 +60,20 @@ def subscript(tensor: NkiTensor, key: Any) -> NkiTensor:
     if tensor.on_chip:
         _check_partitions(tensor, indices)
     return select(tensor, indices, shape)
+
+
+def _is_plain(parts: tuple[Any, ...], shape: Shape) -> bool:
+    """Integers and slices that lie inside the tensor mean the same in both APIs."""
+    for part, size in zip(parts, shape, strict=False):
+        if type(part) is int:
+            start, stop = part, part + 1
+        elif type(part) is slice and part.step is None:
+            start, stop = part.start or 0, size if part.stop is None else part.stop
+        else:
+            return False
+        if not (type(start) is type(stop) is int and 0 <= start < stop <= size):
+            return False
+    return len(parts) <= len(shape)
 
 
 def _checked(index: Index) -> Index:
