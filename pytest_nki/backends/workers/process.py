@@ -22,6 +22,7 @@ _BOOTSTRAP = Path(__file__).with_name("bootstrap.py")
 _TICK_S = 0.25
 _EXIT_PATIENCE_S = 5.0
 _GUARD_PATIENCE_S = 15.0
+_SOCKET_BUFFER_BYTES = 4 * 1024**2
 _LOG_HALF_BYTES = 2 * 1024**2
 
 
@@ -61,6 +62,10 @@ class Worker:
         self.scratch = Path(tempfile.mkdtemp(prefix="pytest-nki-"))
         self._ending: str | None = None
         self._channel, far_channel = socket.socketpair()
+        for end in (self._channel, far_channel):
+            # A tensor that fits is handed over in one step, without waking the other side twice.
+            with contextlib.suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
         self._lifeline, far_lifeline = socket.socketpair()
         # A file, because libnrt writes to the descriptors itself and a full pipe would block it.
         self._log = (self.scratch / "output.log").open("a+b", buffering=0)
