@@ -8,6 +8,7 @@ from importlib import import_module
 
 from pytest_nki import __version__
 from pytest_nki.core.errors import NkiError
+from pytest_nki.core.text import printable
 
 COMMANDS = {
     "run": "run a plain NKI script on the emulator",
@@ -44,3 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes standard output at exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
+    except OSError as error:
+        # A traceback would exit with 1, which means "reproduced" or "a test failed".
+        place = f"{error.filename}: " if error.filename else ""
+        print(printable(f"pytest-nki: {place}{error.strerror or error}"), file=sys.stderr)
+        return _CANNOT_RUN

@@ -84,8 +84,10 @@ def _devices_in(lists: list[str]) -> set[str]:
 def _reports_at(path: Path, output: Path | None) -> list[Path]:
     if not os.path.isdir(path):
         return [path]
+    # Not glob, which takes a folder that cannot be read for an empty one.
+    reports = sorted(each for each in path.iterdir() if each.suffix == ".json")
     # An earlier merge that is about to be replaced may hold runs that have since been repeated.
-    found = [each for each in sorted(path.glob("*.json")) if not _same_file(each, output)]
+    found = [each for each in reports if not _same_file(each, output)]
     if not found:
         raise setup_error("bad-stored-file", f"the folder {path} holds no .json file")
     return found

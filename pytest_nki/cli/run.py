@@ -1,6 +1,7 @@
 """``pytest-nki run SCRIPT``: a plain script of either NKI API, on the emulator."""
 
 import argparse
+import os
 import runpy
 import sys
 import tempfile
@@ -30,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 class _CountingCaller(Caller):
     launches = 0
+    failures = 0
+
+    def failure(self, result: LaunchResult) -> NkiError:
+        self.failures += 1
+        return super().failure(result)
 
     def perform(self, launch: Launch) -> LaunchResult:
         self.launches += 1
@@ -40,6 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
     script: Path = arguments.script
     if not script.is_file():
         raise setup_error("bad-argument", f"there is no script at {script}")
+    if not os.access(script, os.R_OK):
+        raise setup_error("bad-argument", f"{script} cannot be read: Permission denied")
     settings = Settings(
         devices=(parse_device(arguments.device),),
         backend="emulator",
@@ -59,11 +67,11 @@ def run(arguments: argparse.Namespace) -> int:
                 failure = _run_script(script, arguments.arguments)
         finally:
             launches = plural(caller.launches, "launch", "launches")
+            summary = f"{launches} on the emulator (not hardware), as {caller.device.name}"
+            if caller.failures and failure is None:
+                summary += f"; the script caught {plural(caller.failures, 'launch error')}"
             sys.stdout.flush()
-            print(
-                f"pytest-nki: {launches} on the emulator (not hardware), as {caller.device.name}",
-                file=sys.stderr,
-            )
+            print(f"pytest-nki: {summary}", file=sys.stderr)
     return _report(failure)
 
 

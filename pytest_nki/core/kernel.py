@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,16 +23,19 @@ class Kernel:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
 
-def resolve_kernel(candidate: object) -> Kernel:
+def resolve_kernel(candidate: Any) -> Kernel:
     """Look through the ``jit`` that we provide, or the SDK's, to the user's function."""
     if isinstance(candidate, Kernel):
         return candidate
+    # A bound method shows the attributes of its function, which would lose the instance.
+    if inspect.ismethod(candidate) and not inspect.isfunction(candidate.__func__):
+        inner = resolve_kernel(candidate.__func__)
+        return replace(inner, function=types.MethodType(inner.function, candidate.__self__))
     provided = getattr(candidate, "__dict__", {}).get("__nki_kernel__")
     # functools.wraps copies the attribute onto wrappers, which must run themselves.
     if isinstance(provided, Kernel) and not inspect.isfunction(candidate):
         return provided
-    if not callable(candidate) or inspect.isclass(candidate):
-        shown = repr(candidate) if isinstance(candidate, str) else f"a {type(candidate).__name__}"
+    if shown := _unless_runnable(candidate):
         raise setup_error(
             "bad-argument",
             f"the kernel must be a function, but it is {shown}",
@@ -47,6 +51,21 @@ def resolve_kernel(candidate: object) -> Kernel:
         del bound.__wrapped__  # type: ignore[attr-defined]
         return replace(inner, function=bound)
     return Kernel(candidate, legacy=uses_legacy_api(candidate))
+
+
+def _unless_runnable(candidate: Any) -> str:
+    """What the candidate is, if calling it cannot run a kernel's body."""
+    if isinstance(candidate, str):
+        return repr(candidate)
+    if inspect.isgeneratorfunction(candidate):
+        return "a generator"
+    if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
+        return "a coroutine"
+    if inspect.isbuiltin(candidate):
+        return "a built-in"
+    if inspect.isclass(candidate):
+        return "a class"
+    return "" if callable(candidate) else f"a {type(candidate).__name__}"
 
 
 def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:

@@ -1,4 +1,7 @@
-"""The fixtures. Each imports its machinery only when a test asks for it."""
+"""The fixtures. Each imports its machinery only when a test asks for it.
+
+All depend on ``nki_device``, so that a test can parametrize it without taking it as an argument.
+"""
 
 import os
 from collections.abc import Callable
@@ -20,7 +23,7 @@ def _state(request: pytest.FixtureRequest) -> "TestState":
 
 
 @pytest.fixture
-def nki_run(request: pytest.FixtureRequest) -> Callable[..., Any]:
+def nki_run(request: pytest.FixtureRequest, nki_device: "Device") -> Callable[..., Any]:
     """nki_run(kernel, *args, **kwargs) returns what calling the kernel returns."""
     state = _state(request)
 
@@ -32,7 +35,9 @@ def nki_run(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
 
 @pytest.fixture
-def nki_compile(request: pytest.FixtureRequest) -> "Callable[..., CompiledKernel]":
+def nki_compile(
+    request: pytest.FixtureRequest, nki_device: "Device"
+) -> "Callable[..., CompiledKernel]":
     """nki_compile(kernel, *args, **kwargs) returns a CompiledKernel, without running it."""
     from pytest_nki.backends.compiled_kernel import from_source
     from pytest_nki.core.kernel import resolve_kernel
@@ -48,7 +53,9 @@ def nki_compile(request: pytest.FixtureRequest) -> "Callable[..., CompiledKernel
 
 
 @pytest.fixture
-def nki_load(request: pytest.FixtureRequest) -> "Callable[[str | Path], CompiledKernel]":
+def nki_load(
+    request: pytest.FixtureRequest, nki_device: "Device"
+) -> "Callable[[str | Path], CompiledKernel]":
     """nki_load(path) returns a CompiledKernel for an existing NEFF. Skips off hardware."""
     from pytest_nki.backends.compiled_kernel import from_neff
 
@@ -70,7 +77,7 @@ def nki_device(request: pytest.FixtureRequest) -> "Device":
 
 
 @pytest.fixture
-def nki_golden(request: pytest.FixtureRequest) -> Callable[..., Any]:
+def nki_golden(request: pytest.FixtureRequest, nki_device: "Device") -> Callable[..., Any]:
     """nki_golden(value, name=None, rtol=None, atol=None) compares with the stored output."""
     from pytest_nki.plugin.goldens import golden_fixture
 
@@ -78,7 +85,7 @@ def nki_golden(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
 
 @pytest.fixture
-def nki_benchmark(request: pytest.FixtureRequest) -> Callable[..., Any]:
+def nki_benchmark(request: pytest.FixtureRequest, nki_device: "Device") -> Callable[..., Any]:
     """nki_benchmark(kernel, *args, **kwargs) measures, and compares with the stored baseline."""
     from pytest_nki.plugin.baselines import benchmark_fixture
 

@@ -17,15 +17,19 @@ from pytest_nki.plugin.verdict import Verdict, judge
 def begin_report(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Do what must precede pytest's rendering of the exception, if the test concerns us."""
     in_subtest = item.stash.get(keys.IN_CALL, False)
-    if call.excinfo is None and call.when != "setup" and not in_subtest:
-        _fail_on_swallowed_error(state_of(item), call)
+    swallowed = None
+    if keys.TEST in item.stash and call.when != "setup" and not in_subtest:
+        swallowed = _swallowed_error(state_of(item))
+    if swallowed and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception)):
+        call.excinfo, swallowed = pytest.ExceptionInfo.from_exception(swallowed), None
     raised = call.excinfo.value if call.excinfo else None
     error = next((each for each in exception_chain(raised) if isinstance(each, NkiError)), None)
     escaped = _decode_escaped(item, raised) if error is None else None
-    if isinstance(raised, AssertionError):
-        error = None  # the test caught it, and then an assertion of its own failed
     if keys.TEST in item.stash:
-        phase = PhaseOutcome(state_of(item), raised, error, escaped)
+        state = state_of(item)
+        if error and raised and _is_tests_own_failure(state, raised, error):
+            error = None
+        phase = PhaseOutcome(state, raised, error, escaped, swallowed)
         phase.judge(call.when, in_subtest)
         item.stash[keys.PHASE] = phase
 
@@ -37,11 +41,13 @@ class PhaseOutcome:
         raised: BaseException | None,
         own_error: NkiError | None,
         escaped: NkiError | None,
+        swallowed: NkiError | None,
     ) -> None:
         self._state = state
         self._raised = raised
         self._error = own_error or escaped
         self._escaped = escaped
+        self._swallowed = swallowed
         self._verdict: Verdict | None = None
         self._trailer: list[str] = []
 
@@ -75,6 +81,8 @@ class PhaseOutcome:
             report.nki_record = to_plain(state.record)  # type: ignore[attr-defined]
 
     def _explain(self, report: pytest.TestReport) -> None:
+        if self._swallowed is not None:
+            _add_section(report, "an earlier launch failed", str(self._swallowed))
         if self._escaped is not None:
             _add_section(report, "diagnosis", str(self._escaped))
         elif self._trailer:
@@ -84,17 +92,26 @@ class PhaseOutcome:
             report.nki_host_problem = problem  # type: ignore[attr-defined]
 
 
-def _fail_on_swallowed_error(state: TestState, call: pytest.CallInfo[None]) -> None:
+def _swallowed_error(state: TestState) -> NkiError | None:
     if state.record.outcome != "passed":
-        return
+        return None
     for raised in state.raised:
         if catcher := raised.swallowed_in():
             place = f"{display_path(catcher.f_code.co_filename)} in {catcher.f_code.co_name}"
             raised.error.diagnostics[0].notes.append(
                 f"{place} swallowed this error, so what the test saw did not come from the kernel"
             )
-            call.excinfo = pytest.ExceptionInfo.from_exception(raised.error)
-            return
+            return raised.error
+    return None
+
+
+def _is_tests_own_failure(state: TestState, raised: BaseException, error: NkiError) -> bool:
+    """Whether the test caught the launch error, and then failed in a way of its own."""
+    if isinstance(raised, AssertionError):
+        return True
+    if raised is error or raised.__cause__ is not None or error.__traceback__ is None:
+        return False
+    return error.__traceback__.tb_frame.f_code.co_filename in state.test_files
 
 
 def _decode_escaped(item: pytest.Item, raised: BaseException | None) -> NkiError | None:

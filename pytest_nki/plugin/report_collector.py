@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import pytest
 
@@ -40,15 +40,16 @@ class Collector:
         self._root = str(root)
         self._host = platform.node()
         self._started = time.time()
-        self._seen: WeakSet[pytest.TestReport | pytest.CollectReport] = WeakSet()
+        # By id, since a subtest's report cannot be hashed.
+        self._seen: WeakValueDictionary[int, object] = WeakValueDictionary()
         self._underway: dict[tuple[str, int], _Underway] = {}
 
     def add(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         """Take note of a report. Adding it again changes nothing."""
         data = getattr(report, "nki_record", None)
-        if (data is None and not report.failed) or report in self._seen:
+        if (data is None and not report.failed) or id(report) in self._seen:
             return
-        self._seen.add(report)
+        self._seen[id(report)] = report
         if isinstance(report, pytest.CollectReport):
             self.problems.append(f"{report.nodeid} could not be collected: {_reason_of(report)}")
             return

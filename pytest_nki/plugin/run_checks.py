@@ -33,17 +33,23 @@ class RunChecks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        launches = getattr(node, "workeroutput", {}).pop("nki_launches", ())
-        collector_of(self._run.config).launches += [from_plain(LaunchRecord, x) for x in launches]
+        output, collector = getattr(node, "workeroutput", {}), collector_of(self._run.config)
+        collector.launches += [from_plain(LaunchRecord, x) for x in output.pop("nki_launches", ())]
+        collector.notices += [
+            x for x in output.pop("nki_notices", ()) if x not in collector.notices
+        ]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config, outside = self._run.config, self._run.launches_outside_tests
+        notices = self._run.notices_outside_tests
         if self._on_worker:
-            config.workeroutput["nki_launches"] = to_plain(outside)  # type: ignore[attr-defined]
+            output = config.workeroutput  # type: ignore[attr-defined]
+            output.update(nki_launches=to_plain(outside), nki_notices=notices)
             return
         collector = collector_of(config)
         collector.launches += outside
+        collector.notices += notices
         required = self._run.settings.require
         if required is None or config.option.collectonly:
             return

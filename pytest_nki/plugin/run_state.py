@@ -26,7 +26,7 @@ from pytest_nki.plugin.run_checks import RunChecks
 if TYPE_CHECKING:
     from pytest_nki.core.artifacts.run_folder import RunFolder
     from pytest_nki.core.dtypes import Array
-    from pytest_nki.plugin.watched_caller import WatchedCaller
+    from pytest_nki.plugin.watched_caller import CallerOutsideTests, WatchedCaller
 
 
 def run_of(config: pytest.Config, given: dict[str, tuple[Any, bool]] | None = None) -> "RunState":
@@ -48,7 +48,7 @@ class RunState:
         self.settings = resolve_settings(config, given)
         self.runner = Runner(self.settings, self._backends_from_plugins)
         self.item: pytest.Item | None = None
-        self._outside_tests: WatchedCaller | None = None
+        self._outside_tests: CallerOutsideTests | None = None
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
         if self.opted_in and given.get("provide_modules", (True,))[0]:
@@ -94,6 +94,10 @@ class RunState:
     @property
     def launches_outside_tests(self) -> list[LaunchRecord]:
         return self._outside_tests.launches if self._outside_tests else []
+
+    @property
+    def notices_outside_tests(self) -> list[str]:
+        return self._outside_tests.notices if self._outside_tests else []
 
     def progress(self, message: str) -> None:
         capture = self.config.pluginmanager.getplugin("capturemanager")
@@ -147,12 +151,12 @@ class RunState:
 
     def _caller(self) -> "WatchedCaller":
         from pytest_nki.plugin.test_state import state_of
-        from pytest_nki.plugin.watched_caller import WatchedCaller
+        from pytest_nki.plugin.watched_caller import CallerOutsideTests
 
         if self.item is not None:
             return state_of(self.item)
         if self._outside_tests is None:
-            self._outside_tests = WatchedCaller(self, self.runner.device(), "", "collection")
+            self._outside_tests = CallerOutsideTests(self)
         return self._outside_tests
 
     def _describe(self, backend: str) -> str:

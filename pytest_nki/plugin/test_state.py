@@ -124,6 +124,12 @@ class TestState(WatchedCaller):
                 f"tests with no nki fixture or marker ran only on {self.device.name}; "
                 "add the nki_device fixture to run one on every device"
             )
+        if (
+            self.settings.profile
+            and self.launches[-1].executed
+            and launch.device.backend != "neuron"
+        ):
+            self.notice(f"--nki-profile captured nothing on the {launch.device.backend} back end")
         if self.settings.compile_only and not result.errors:
             self.notice("each test stopped at its first launch, so later ones were not compiled")
             raise pytest.skip.Exception(
@@ -136,7 +142,7 @@ class TestState(WatchedCaller):
         self.remember(*error.diagnostics)
         if len(self.raised) >= _MOST_FINDINGS:
             self.raised = [each for each in self.raised if each.swallowed_in()][:1]
-        self.raised.append(RaisedError(error, self._test_files))
+        self.raised.append(RaisedError(error, self.test_files))
         option = self.item.config.getoption
         if result.exception is not None and (option("usepdb", False) or option("fulltrace")):
             return error.with_traceback(result.exception.__traceback__)
@@ -162,7 +168,7 @@ class TestState(WatchedCaller):
             self.record.notices.append(line)
 
     @cached_property
-    def _test_files(self) -> frozenset[str]:
+    def test_files(self) -> frozenset[str]:
         # An inherited test lives in another file, and a YAML case in none of Python's.
         function = getattr(self.item, "function", self.item.runtest)
         code = getattr(function, "__code__", None)

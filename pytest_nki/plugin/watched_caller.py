@@ -10,6 +10,7 @@ from pytest_nki.backends.runner import COMPILER
 from pytest_nki.core.artifacts.recorder import Recorder
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.records import LaunchRecord
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 
 class WatchedCaller(Caller):
-    """Used as it is for launches outside any test, such as those at import time."""
-
     def __init__(self, run: "RunState", device: Device, test_id: str, name: str) -> None:
         self.recorder = Recorder(run.artifacts, test_id=test_id, name=name)
         self.last_folder: Callable[[], Path] = lambda: self.recorder.folder
@@ -55,6 +54,22 @@ class WatchedCaller(Caller):
     def add_advice(self, diagnostic: Diagnostic, launch: Launch | None) -> None:
         for advice in self.hooks.pytest_nki_diagnose(diagnostic=diagnostic, launch=launch):
             diagnostic.help += [advice] if isinstance(advice, str) else map(str, advice)
+
+
+class CallerOutsideTests(WatchedCaller):
+    """For launches at import time, where a probe that hides an error fails no test."""
+
+    def __init__(self, run: "RunState") -> None:
+        super().__init__(run, run.runner.device(), "", "collection")
+        self.notices: list[str] = []
+
+    def failure(self, result: LaunchResult) -> NkiError:
+        cause = result.errors[0]
+        place = f" ({cause.location})" if cause.location else ""
+        notice = f"a launch outside any test failed: {cause.headline}{place}"
+        if notice not in self.notices:
+            self.notices.append(notice)
+        return super().failure(result)
 
 
 def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:

@@ -194,3 +194,48 @@ def test_a_fault_that_the_test_hears_of_is_not_swallowed(project, pytester):
             def test_raises(self):
                 self.assertRaises(NkiError, gather, TABLE, BAD)
     """).assert_outcomes(passed=4)
+
+
+def test_a_jitted_method_keeps_its_instance(project):
+    project("""
+        class Scaler:
+            def __init__(self, factor):
+                self.factor = factor
+
+            @nki.jit
+            def apply(self, x):
+                return scale(x, self.factor)
+
+        def test_it(nki_run):
+            assert_close(nki_run(Scaler(3.0).apply, TABLE), TABLE * 3)
+    """).assert_outcomes(passed=1)
+
+
+def test_a_function_whose_body_a_call_would_not_run_is_refused(project):
+    project("""
+        def generator(x):
+            yield scale(x)
+
+        async def coroutine(x):
+            return scale(x)
+
+        @pytest.mark.parametrize("kernel", [generator, coroutine, max])
+        def test_it(nki_run, kernel):
+            with pytest.raises(NkiSetupError, match="must be a function"):
+                nki_run(kernel, TABLE)
+    """).assert_outcomes(passed=3)
+
+
+def test_a_test_can_list_its_devices_without_taking_the_fixture(project):
+    result = project("""
+        @pytest.mark.parametrize("nki_device", ["trn1", "trn3"], indirect=True)
+        def test_it(nki_run):
+            nki_run(scale, TABLE)
+    """)
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(["emulator, trn1: 1 launch*", "emulator, trn3: 1 launch*"])
+
+
+def test_the_summary_says_that_the_emulator_gives_no_profile(project):
+    result = project("def test_it(nki_run): nki_run(scale, TABLE)", "--nki-profile=device")
+    result.stdout.fnmatch_lines(["--nki-profile captured nothing on the emulator back end"])

@@ -48,3 +48,18 @@ def test_the_scripts_own_error_shows_only_its_own_frames(script, capsys):
 def test_what_cannot_run_exits_with_2(script, capsys, words, message):
     assert main(["run", *words]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_error_that_the_script_hides_is_mentioned(script, capsys):
+    body = "import contextlib\n    with contextlib.suppress(Exception): gather(TABLE, BAD)"
+    assert main(["run", script(body)]) == 0
+    assert "the script caught 1 launch error" in capsys.readouterr().err
+
+
+def test_a_path_that_the_system_refuses_is_not_taken_for_a_reproduced_failure(capsys, monkeypatch):
+    def refuse(arguments):
+        raise PermissionError(13, "Permission denied", "kept/test.json")
+
+    monkeypatch.setattr("pytest_nki.cli.replay.run", refuse)
+    assert main(["replay", "kept"]) == 2
+    assert "kept/test.json: Permission denied" in capsys.readouterr().err

@@ -1,0 +1,104 @@
+"""Launch errors that something catches must not be lost, nor excuse another failure."""
+
+import json
+
+import pytest
+
+LAYER = """
+from kernels import *
+
+def with_fallback(rows):
+    try:
+        return gather(TABLE, rows)
+    except Exception:
+        return None
+
+def translated(rows):
+    try:
+        return gather(TABLE, rows)
+    except Exception:
+        raise LookupError("no such row")
+"""
+
+
+@pytest.fixture(autouse=True)
+def layer(pytester):
+    pytester.makepyfile(layer=LAYER)
+
+
+def test_a_failure_after_a_swallowed_fault_shows_that_fault(project):
+    result = project("""
+        import layer
+
+        def test_it():
+            assert layer.with_fallback(BAD) is not None
+    """)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(
+        ["E*assert None*", "*an earlier launch failed*", "NRT_EXEC_OOB*", "*with_fallback swallow*"]
+    )
+
+
+def test_a_skip_does_not_hide_a_swallowed_fault(project):
+    project("""
+        import layer
+
+        def test_swallowed():
+            if layer.with_fallback(BAD) is None:
+                pytest.skip("no kernel here")
+
+        def test_caught_by_the_test():
+            try:
+                gather(TABLE, BAD)
+            except NkiError:
+                pytest.skip("known")
+    """).assert_outcomes(failed=1, skipped=1)
+
+
+def test_a_mistake_in_the_tests_own_handler_is_not_the_expected_failure(project):
+    result = project("""
+        import layer
+        pytestmark = nki_expect_oob
+
+        def test_mistake():
+            try:
+                gather(TABLE, BAD)
+            except NkiError as error:
+                print(error.no_such_thing)
+
+        def test_verdict():
+            try:
+                gather(TABLE, BAD)
+            except NkiError:
+                pytest.fail("the wrong line")
+
+        def test_translated_by_a_layer():
+            layer.translated(BAD)
+    """)
+    result.assert_outcomes(failed=2, xfailed=1)
+    result.stdout.fnmatch_lines(["expected NRT_EXEC_OOB, but got AttributeError"])
+
+
+def test_a_probe_that_fails_at_import_is_in_the_summary(project):
+    result = project("""
+        import layer
+        USABLE = layer.with_fallback(BAD) is not None
+
+        def test_it():
+            assert not USABLE
+    """)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["a launch outside any test failed: NRT_EXEC_OOB*(kernels.py:14)"])
+
+
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="subtests came with pytest 9")
+def test_a_failed_subtest_is_reported_and_the_others_run(project, pytester):
+    tests = """
+        def test_it(nki_run, subtests):
+            for rows in (BAD, GOOD):
+                with subtests.test():
+                    nki_run(gather, TABLE, rows)
+    """
+    project(tests, "--nki-json=report.json").stdout.no_fnmatch_line("*TypeError*")
+    (test,) = json.loads((pytester.path / "report.json").read_text())["runs"][0]["tests"]
+    assert (test["outcome"], len(test["launches"])) == ("failed", 2)
