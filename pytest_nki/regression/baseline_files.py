@@ -15,12 +15,13 @@ from pytest_nki.core.errors import setup_error
 from pytest_nki.core.files import write_text
 from pytest_nki.core.launch import Counts, Timing
 from pytest_nki.core.plain_data import to_plain
+from pytest_nki.regression.yaml_files.comments import with_comments_of
 from pytest_nki.regression.yaml_files.node import Node
 from pytest_nki.regression.yaml_files.reader import check_version, read_yaml
 
 VERSION = 1
 
-_HEADER = "# Written by pytest --nki-update. `counts` are exact and are not times.\n"
+_HEADER = "# Written by pytest --nki-update. `counts` are exact and are not times."
 _TOTALS = ("dma_transfers", "dma_bytes", "matmul_operations", "peak_sbuf_bytes", "peak_psum_bytes")
 _TIMING_KEYS = tuple(each.name for each in fields(Timing))
 
@@ -103,7 +104,11 @@ def store_baseline(
         with FileLock(_lock_for(path)):
             baselines = read_baselines(path)
             baselines.setdefault(device, {})[backend] = calls
-            write_text(path, _render(test, baselines))
+            text = _render(test, baselines)
+            if os.path.lexists(path):
+                earlier = [line for line in read_yaml(path).source.lines if line != _HEADER]
+                text = with_comments_of("\n".join(earlier), text)
+            write_text(path, f"{_HEADER}\n{text}")
     except OSError as error:
         message = f"cannot write {display_path(path)}: {error.strerror or error}"
         raise setup_error("bad-stored-file", message) from None
@@ -122,7 +127,7 @@ def _render(test: str, baselines: Baselines) -> str:
         for device, backends in sorted(baselines.items())
     }
     document = {"version": VERSION, "test": test, "devices": devices}
-    return _HEADER + yaml.safe_dump(document, sort_keys=False, width=100)
+    return yaml.safe_dump(document, sort_keys=False, width=100)
 
 
 def _plain(measurement: Measurement) -> dict[str, Any]:

@@ -46,6 +46,11 @@ def judge(
         _judge_counts(measured.kernel, measured.counts, counted, count_threshold, judgement)
     if baseline and judgement.regressed:
         judgement.evidence += _circumstances(measured.as_stored(), baseline)
+    elif baseline and (baseline.kernel, baseline.lnc) != (measured.kernel, measured.lnc):
+        judgement.notices.append(
+            f"{measured.kernel} at LNC {measured.lnc} was compared with the baseline of "
+            f"{baseline.kernel} at LNC {baseline.lnc}; --nki-update stores its own"
+        )
     return judgement
 
 

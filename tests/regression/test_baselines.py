@@ -169,3 +169,34 @@ def test_a_file_that_cannot_be_read_fails_and_is_never_overwritten(project, old,
 def test_a_misspelt_threshold_is_an_error(project):
     project.write("def test_it(nki_benchmark): nki_benchmark.treshold = 0.5")
     project.run().stdout.fnmatch_lines(["E*AttributeError*treshold*"])
+
+
+def test_an_update_keeps_comments_beside_their_keys(project, monkeypatch):
+    project.write(ONE)
+    project.update()
+    text = baseline(project).read_text()
+    text = text.replace("version:", "# Reviewed for release 3.\nversion:")
+    text = text.replace("transfers: 2", "transfers: 2\t# it's one in, one out")
+    text = text.replace("  trn2:", "  # The fleet.\n  trn2:")
+    text = text.replace("vector: 1", "vector: 1\n          gpsimd: 0  # never wanted")
+    baseline(project).write_bytes(f"{text}# The end.\n".replace("\n", "\r\n").encode())
+    monkeypatch.setenv("LOADS", "2")
+    project.update(device="trn1,trn2").assert_outcomes(passed=2)
+    text = baseline(project).read_text()
+    assert text.count("#") == 6
+    assert "# Reviewed for release 3.\nversion: 1\n" in text
+    assert "  # The fleet.\n  trn2:\n" in text
+    trn2 = text.partition("trn2:")[2]
+    assert "dma_transfers: 3  # it's one in, one out\n" in trn2
+    assert "# never wanted\n        instructions:\n" in trn2
+    assert text.endswith("\n# The end.\n")
+    project.run(device="trn1,trn2").assert_outcomes(passed=2)
+
+
+def test_passing_against_another_kernels_baseline_is_mentioned(project):
+    project.write(ONE)
+    project.update()
+    baseline(project).write_text(baseline(project).read_text().replace("scale", "older"))
+    result = project.run()
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*scale at LNC 1 was compared with the baseline of older*"])

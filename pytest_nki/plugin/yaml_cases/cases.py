@@ -178,7 +178,13 @@ class _Reader:
         _check_size(tensors)
         reference = None
         if node := settings.get("reference"):
-            reference = reference_call(self._find(node), call.positional + call.keywords, node)
+            found = self._find(node)
+            if found is kernel:
+                raise node.error(
+                    "the reference is the kernel itself, so this case could not fail",
+                    "name a function that computes the result another way, or use `golden: true`",
+                )
+            reference = reference_call(found, call.positional + call.keywords, node)
         rtol, atol = (
             settings[key].number(least=0) if key in settings else None for key in ("rtol", "atol")
         )

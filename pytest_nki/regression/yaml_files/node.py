@@ -81,12 +81,12 @@ class Node:
             raise self.misfit("a mapping", "put a space after the colon" if spaceless else "")
         for key, node in self.value.items():
             if known is not None and key not in known:
-                raise node.key_error(
-                    f"unknown key {key!r:.60}{did_you_mean(key, known)}",
-                    "put a space after the colon"
-                    if ":" in key
-                    else f"the keys here are {', '.join(known)}",
-                )
+                advice = f"the keys here are {', '.join(known)}"
+                if ":" in key:
+                    advice = "put a space after the colon"
+                elif key[:1].isdigit() and node.value == "":
+                    advice = "between braces a comma ends a value, so write a list as [128, 512]"
+                raise node.key_error(f"unknown key {key!r:.60}{did_you_mean(key, known)}", advice)
         for key in required:
             if key not in self.value:
                 raise self.error(f"`{key}` is missing")

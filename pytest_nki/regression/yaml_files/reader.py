@@ -93,6 +93,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> NkiSetupError:
     message = f"this is not valid YAML: {error.problem}"
     if error.context and len(lines) > 1:
         message += f", {error.context} that starts on line {lines[1]}"
+    if "unexpected ':'" in str(error.problem):
+        return source.error(lines[0], message, "put a space after the colon")
     return source.error(lines[0], message, "check the indentation, the brackets and the quotes")
 
 
