@@ -17,6 +17,7 @@ from pytest_nki.diagnostics.logs.locations import (
     continuation,
     named_location,
     pytest_location,
+    reported_location,
     traceback_location,
 )
 from pytest_nki.diagnostics.logs.root_cause import NEAR, Failure
@@ -205,6 +206,9 @@ def _context(explanation: Explanation) -> list[str]:
 
 
 def _locate(root: Failure, findings: list[Finding]) -> SourceLine | None:
+    for finding in findings:
+        if location := reported_location(finding.line):
+            return location
     if root.tool != "runtime" and root.rank != Rank.WRAPPER:
         for finding in root.findings:
             if location := named_location(finding.line):

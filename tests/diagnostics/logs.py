@@ -64,6 +64,16 @@ class Case:
 
 # fmt: off
 CASES = {
+    "cpu-host": Case(
+        raised("RuntimeError: Unsupported Platform - m7i.large\n. If you want to compile on CPU, "
+               "please supply a compiler target argument, with one of: trn1, trn2"),
+        "setup", None, None, "set-up", "NEURON_PLATFORM_TARGET_OVERRIDE"),
+    "inactive-environment": Case(
+        raised("FileNotFoundError: [Errno 2] No such file or directory: 'libneuronpjrt-path'"),
+        "setup", None, None, "set-up", "activate the environment"),
+    "outside-a-kernel": Case(
+        raised("RuntimeError: No backend set. Call _activate_backend() before using nki.isa"),
+        "compile", None, None, "kernel", "outside a kernel"),
     "oob": Case(
         OOB + infodump("Failure: NRT_EXEC_OOB in nrt_execute()") + nrt_error("NRT_EXEC_OOB", 1006),
         "runtime", "NRT_EXEC_OOB", 1006, "kernel", "scalar_offset"),

@@ -42,6 +42,28 @@ COMPILER_CAUSES = [
         "its python by full path is not enough",
     ),
     Cause(
+        ("No such file or directory: 'libneuronpjrt-path'",),
+        "setup",
+        "set-up",
+        "torch-neuronx cannot find the program that libneuronxla installs",
+        "activate the environment, since running its python by full path leaves its bin folder "
+        "off PATH; if it is active, install matching releases of libneuronxla and torch-neuronx",
+    ),
+    Cause(
+        ("RuntimeError: Unsupported Platform - ", "please supply a compiler target argument"),
+        "setup",
+        "set-up",
+        "the SDK cannot tell what to compile for, since this host is no Neuron instance",
+        "set NEURON_PLATFORM_TARGET_OVERRIDE (to trn2, say) before the SDK is imported",
+    ),
+    Cause(
+        ("No backend set. Call _activate_backend",),
+        "compile",
+        "kernel",
+        "an NKI operation, or a size that depends on the device, was used outside a kernel",
+        "move it into the kernel, and check that the kernel has @nki.jit",
+    ),
+    Cause(
         ("No module named 'nki…['.]", "No module named 'neuronxcc…['.]"),
         "setup",
         "set-up",

@@ -59,6 +59,11 @@ _NEW_STATUS_NAME = rf"Failure: NRT_…(?!(?:{_NAMES})\b)(\w{{2,60}})(?=\s{{1,9}}
 _FAILURE_WORDS = re.compile(r"error|fail|exception|fatal|(?:status|returned)\W{0,3}\0", re.I)
 _HYPOTHETICAL = re.compile(r"\b(?:expect\w*|should|without|no|not|if)\b[^:.]{0,30}:? ?$", re.I)
 _NOT_FROM_TRACING = re.compile(r"[\w.]{0,200}(?:Nrt|Import|ModuleNotFound|Keyboard)\w*(?::|$)")
+# As `pytest-nki run`, `replay` and YAML cases print one, with no exception's name before it.
+_BARE_OWN_REPORT = (
+    rf"…(?<![\w-])({'|'.join(sorted(OWN_CODES - WARNING_CODES))}):"
+    r"(?=\s[^\n]{0,400}\s{1,9}[^\n]{0,80}-->\s)"
+)
 _OLD_CODE = r"[…(f\d{3}|[a-z]{3}\d{3})\](?=\s)"
 _OLD_COMPILER_WORDS = (
     "Please open a support ticket",
@@ -240,6 +245,7 @@ def probes() -> list[Probe[Finding | Fact]]:
         Probe(
             r"pytest_nki.Nki…[a-z]{0,12}error:\s{1,9}([a-z-]{3,40}):", _read_own_code, _MOST_CODES
         ),
+        Probe(_BARE_OWN_REPORT, _read_own_code, _MOST_CODES, "ran on: emulator,"),
         Probe(r'-packages/nki/…[\w/]{1,200}\.py",\s', _read_sdk_traceback),
         Probe(r'neuronxcc/…(?:nki|starfish)/[\w/]{1,200}\.py",\s', _read_sdk_traceback),
         Probe(

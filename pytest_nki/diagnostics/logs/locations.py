@@ -4,13 +4,14 @@ import re
 
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.core.text import printable
-from pytest_nki.diagnostics.logs.lines import Line, quotable, without_prefix
+from pytest_nki.diagnostics.logs.lines import Line, quotable, tidy, without_prefix
 
 EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception)(?::|$)")
 
 _FRAME = re.compile(r'File "([^"]{1,600})", line (\d{1,9})(?:, in (\S{1,200}))?')
 _PYTEST_FRAME = re.compile(r"(\S{1,600}\.py):(\d{1,9}): in (\S{1,200})")
 _PYTEST_CRASH_LINE = re.compile(r"(\S{1,600}\.py):(\d{1,9}): \w{1,200}")
+_OWN_LOCATION = re.compile(r"--> (.{1,600}?):(\d{1,9})(?: in (\S{1,200}))?")
 _QUOTED_REFERENCE = re.compile(r'"([^"]{1,600}\.py)"(?::|, line )(\d{1,9})()')
 _REFERENCE = re.compile(
     r"""(?<![^\s("'\[<=])([^\s("'\[<=]{1,600}\.py)[:(](\d{1,9})(?::\d+)?(?:: (.+))?"""
@@ -46,6 +47,17 @@ def named_location(line: Line) -> SourceLine | None:
                 source = found[3] if row.startswith("note:") and found[3] else ""
                 return SourceLine(printable(found[1]), int(found[2]), text=quotable(source))
     return None
+
+
+def reported_location(line: Line) -> SourceLine | None:
+    """The kernel line that one of our own reports names below its headline."""
+    rows = [row.strip() for row in line.following if row.strip()]
+    if not (rows and (found := _OWN_LOCATION.fullmatch(rows[0]))):
+        return None
+    # The rows have lost the line's number, which looks like the prefix of a Compose service.
+    source = re.search(rf"(?<!\d){found[2]} \| (.*)", tidy(line.after[:2000]))
+    text = quotable(source[1]) if source else ""
+    return SourceLine(printable(found[1]), int(found[2]), printable(found[3] or ""), text)
 
 
 def pytest_location(line: Line) -> SourceLine | None:
