@@ -1,5 +1,7 @@
 """Block axes, and direct allocation."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -92,6 +94,9 @@ def lagging(x, buffer, lag):
         ncc.sbuf.alloc(lambda index, partitions, size: (index[0] % 2 * 32, size)),
         ncc.psum.mod_alloc(base_bank=6, num_bank_tiles=(2,)),
         ncc.psum.alloc(lambda index, partitions, size: (index[0] % 2, 0, 0)),
+        ncc.psum.alloc(
+            functools.partial(lambda n, idx, pdim_size, fdim_size: (idx[0] % n, 0, 0), n=2)
+        ),
     ],
 )
 def test_two_buffers_hold_two_blocks(allocator):

@@ -45,6 +45,7 @@ LOWEST = np.finfo(np.float32).min
         (lambda x, y: nisa.affine_select(nl.arange(16)[None] < 3, x, 0.0), X * (COLUMN < 3)),
         (lambda x, y: nisa.affine_select(False, x, 2.0), np.full(X.shape, 2.0)),
         (lambda x, y: nisa.nc_transpose(x), X.T),
+        (lambda x, y: nisa.nc_matmul(nisa.nc_transpose(x), nisa.nc_transpose(y)), X @ Y.T),
         (lambda x, y: nisa.nc_transpose(x, engine=nisa.vector_engine, dtype=nl.float16), X.T),
         (lambda x, y: nl.transpose(nl.transpose(x.astype(nl.float8_e4m3)), dtype=x.dtype), X),
         (lambda x, y: nisa.dma_transpose(x.reshape((32, 2, 8))), X.reshape(32, 2, 8).T),
@@ -186,7 +187,7 @@ def test_dma_copy_between_hbm_tensors():
             "does not fit",
         ),
         (lambda x: nisa.nc_matmul(x, x[0:8]), "tile-shape", "contracts over partitions"),
-        (lambda x: nisa.nc_matmul(nl.transpose(x), x[0:16]), "wrong-buffer", "must be in SBUF"),
+        (lambda x: nisa.nc_matmul(x, nl.shared_constant(X)), "wrong-buffer", "must be in SBUF"),
         (lambda x: nisa.builtin_custom_op(), "not-emulated", "isa.builtin_custom_op"),
     ],
 )

@@ -98,7 +98,8 @@ def test_reductions_take_any_free_axes(name, axis, keepdims):
     assert_close(actual, getattr(np, name)(x, axis, keepdims=keepdims))
 
 
-def test_the_mean_of_integers_is_a_float():
+def test_means_and_quotients_of_integers_are_floats():
+    same(computed(lambda x: x / 4, np.array([[3]], np.int32)), [[0.75]])
     same(computed(lambda x: nl.mean(x, 1), np.array([[1, 2]], np.int32)), [[1.5]])
 
 

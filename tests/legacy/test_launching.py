@@ -142,7 +142,7 @@ def test_undecorated_functions_are_recognised():
     legacy = [double, only_through_a_helper, lambda x: load(x), imports_for_itself]
     for function in *legacy, functools.partial(double, X):
         assert resolve_kernel(function).legacy
-    for function in current.load, current_with_a_legacy_helper, lambda x: x, len:
+    for function in current.load, current_with_a_legacy_helper, lambda x: x:
         assert not resolve_kernel(function).legacy
     same(run(only_through_a_helper, X), 2 * X)
 

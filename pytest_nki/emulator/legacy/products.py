@@ -47,8 +47,9 @@ def multiplied(
     def issue(dst: NkiTensor) -> None:
         stationary, moving = source_part(left, left_region), source_part(right, right_region)
         if transposes_left:
-            stationary = in_sbuf(_transposed(stationary, Engine.unknown))
-        nc_matmul(dst, stationary, moving, **options)
+            stationary = _transposed(stationary, Engine.unknown)
+        # The legacy compiler adds these copies: AWS's attention kernels multiply from PSUM.
+        nc_matmul(dst, in_sbuf(stationary), in_sbuf(moving), **options)
 
     product = issued(shape, dtype, region, issue, PSUM)
     current_core().part(Latest).by_matmul = True
@@ -142,5 +143,5 @@ def _transposed(tile: NkiTensor, engine: Engine) -> NkiTensor:
         dst = ndarray((*shape, 2), tile.dtype, PSUM)[:, :, 0]
     else:
         dst = ndarray(shape, tile.dtype, PSUM)
-    nc_transpose(dst, in_sbuf(tile) if engine is Engine.unknown else tile, engine)
+    nc_transpose(dst, tile if engine is Engine.vector else in_sbuf(tile), engine)
     return dst

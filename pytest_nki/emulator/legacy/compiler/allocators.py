@@ -1,14 +1,17 @@
 """Where direct allocation puts each block. Source: ``nki.compiler.sbuf.alloc`` and its kin."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pytest_nki.emulator.findings import refuse
 from pytest_nki.emulator.memory.storage import PSUM, PSUM_BANK_BYTES, MemoryRegion
 
 # A block's index, its partitions and its bytes per partition, to its place.
-Placement = Callable[[tuple[int, ...], int, int], Any]
+Placement = Callable[..., Any]
+_PARAMETERS = ("idx", "pdim_size", "fdim_size")
 
 
 @dataclass(frozen=True)
@@ -16,8 +19,19 @@ class Allocator:
     buffer: MemoryRegion
     place: Placement
 
+    @cached_property
+    def _takes_keywords(self) -> bool:
+        """AWS's samples pass partials that can be called only with the documented names."""
+        try:
+            return set(_PARAMETERS) <= set(inspect.signature(self.place).parameters)
+        except (TypeError, ValueError):
+            return False
+
     def address(self, block: tuple[int, ...], partitions: int, row_bytes: int) -> tuple[int, int]:
-        place = self.place(block, partitions, row_bytes)
+        if self._takes_keywords:
+            place = self.place(idx=block, pdim_size=partitions, fdim_size=row_bytes)
+        else:
+            place = self.place(block, partitions, row_bytes)
         parts = ("bank_id",) * (self.buffer is PSUM) + ("start_partition", "byte_addr")
         if not isinstance(place, (tuple, list)) or len(place) != len(parts):
             refuse(

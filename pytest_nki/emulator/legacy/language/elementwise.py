@@ -75,6 +75,8 @@ def _binary(name: str, current: Callable[..., NkiTensor]) -> Callable[..., Tile]
 
 def _result_type(name: str, x: Any, y: Any) -> NkiType:
     dtype = _promoted(x, y)
+    if name == "divide" and not dtype.is_float:
+        return float32  # as in NumPy; AWS's resize kernel takes the floor of such a quotient
     # uint32 and a constant would promote to float32, which bitwise operators cannot write.
     if name.startswith("bitwise") or name.endswith("shift"):
         return dtype if not dtype.is_float else _type_of(x if isinstance(x, NkiTensor) else y)

@@ -7,13 +7,12 @@ from pytest_nki.emulator.arithmetic.operators import operator_of, stands_for
 from pytest_nki.emulator.dtypes import bool_, float32
 from pytest_nki.emulator.isa.constants import engine
 from pytest_nki.emulator.language import reductions
-from pytest_nki.emulator.language.layout import in_sbuf
 from pytest_nki.emulator.legacy.language.elementwise import apply
 from pytest_nki.emulator.legacy.products import multiplied, transposed
 from pytest_nki.emulator.legacy.reducing import reduced
 from pytest_nki.emulator.legacy.regions import box_of
 from pytest_nki.emulator.legacy.results import tile_argument
-from pytest_nki.emulator.legacy.tile import MaskedOperand, Tile, as_tile
+from pytest_nki.emulator.legacy.tile import Tile
 from pytest_nki.emulator.memory.tensor import NkiTensor
 
 __all__ = [
@@ -121,13 +120,7 @@ def _first_given(*dtypes: Any) -> Any:
 
 def matmul(x: Any, y: Any, *, transpose_x: bool = False, mask: Any = None, **hints: Any) -> Tile:
     __tracebackhide__ = True
-    return multiplied(_in_sbuf(x), _in_sbuf(y), mask, transposes_left=not transpose_x)
-
-
-def _in_sbuf(operand: Any) -> Any:
-    if isinstance(operand, MaskedOperand):
-        return MaskedOperand(_in_sbuf(operand.tile), operand.mask)
-    return as_tile(in_sbuf(operand)) if isinstance(operand, NkiTensor) else operand
+    return multiplied(x, y, mask, transposes_left=not transpose_x)
 
 
 def transpose(x: Any, *, dtype: Any = None, mask: Any = None, **hints: Any) -> Tile:
