@@ -47,6 +47,8 @@ def test_operators(name):
         lambda x, y: abs(-x) - np.float32(2) * y,
         lambda x, y: np.maximum(np.square(x), y),
         lambda x, y: x[:, 0:8] @ y,
+        lambda x, y: (x - 5) // 2 + x // y,
+        lambda x, y: np.sum(x, axis=1, keepdims=True) - np.max(y, axis=1, keepdims=True),
     ],
 )
 def test_expressions_mean_what_they_do_in_numpy(function):

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from pytest_nki.emulator.dtypes import bool_
-from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.dtypes import bool_, float32
+from pytest_nki.emulator.findings import not_emulated, refuse
 from pytest_nki.emulator.legacy.broadcasting import stretched
 from pytest_nki.emulator.legacy.indices import Index, Mask
 from pytest_nki.emulator.legacy.subscripts import subscript
@@ -16,6 +16,7 @@ from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.modules import provided_name
 
 _NUMPY_NAMES = {"absolute": "abs", "remainder": "mod", "true_divide": "divide"}
+_REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 
 
 def language(name: str) -> Any:
@@ -93,6 +94,10 @@ class Tile(NkiTensor):
     __abs__ = _operator("abs")
     __hash__ = object.__hash__
 
+    def __floordiv__(self, other: Any) -> Any:
+        dtype = self.dtype if isinstance(other, int) else None
+        return language("floor")(language("divide")(self, other, dtype=float32), dtype=dtype)
+
     def __invert__(self) -> Any:
         return language("logical_not" if self.dtype is bool_ else "invert")(self)
 
@@ -107,8 +112,10 @@ class Tile(NkiTensor):
         return True
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "reduce" and ufunc in _REDUCTIONS:
+            return language(_REDUCTIONS[ufunc])(*inputs, **{"axis": 0} | options)
         if method != "__call__" or "out" in options:
-            return NotImplemented
+            not_emulated(f"numpy.{ufunc.__name__} on a tile, except as a plain call")
         return language(_NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs, **options)
 
     def astype(self, dtype: Any) -> Any:
