@@ -157,6 +157,14 @@ def test_cross_entropy_backward(nki_run, library, random, inplace):
     assert_matches(gradient, expected)
 
 
+def test_cross_entropy_forward_with_nothing_for_one_core(nki_run, library, random):
+    logits, targets = random.normal(1, 3000, dtype=F32), random.integers(3000, 1)
+    kernel = library("experimental.loss.cross_entropy.cross_entropy_forward")
+    reference = library("experimental.loss.cross_entropy_torch.cross_entropy_forward_torch_ref")
+    outputs = nki_run(kernel, logits, targets, 1, 2048, nl.float32)
+    assert_matches(outputs, run_reference(reference, logits=logits, targets=targets))
+
+
 def test_dynamic_elementwise_add(nki_run, library, random):
     module = "experimental.dynamic_shapes.dynamic_elementwise_add"
     a, b = random.normal(2, 384, 1024)

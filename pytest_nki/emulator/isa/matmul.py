@@ -9,6 +9,7 @@ from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.checks.definedness import Undefined, contracted, moved
 from pytest_nki.emulator.checks.operands import check_dtype, check_member
+from pytest_nki.emulator.checks.starts import index_of
 from pytest_nki.emulator.findings import not_emulated, refuse, rule
 from pytest_nki.emulator.instruction import count_matmul, instruction, needs_generation
 from pytest_nki.emulator.isa import constants, matmul_rules
@@ -169,7 +170,7 @@ def _check_double_row(stationary: NkiTensor, moving: NkiTensor, is_transpose: bo
 
 def _check_indirect_inputs(stationary: NkiTensor, moving: NkiTensor, is_transpose: bool) -> None:
     for name, tile in ("stationary", stationary), ("moving", moving):
-        if matmul_rules.index_of(tile):
+        if index_of(tile):
             check_dtype(name, tile, _NARROW)
-    if is_transpose and matmul_rules.index_of(moving):
+    if is_transpose and index_of(moving):
         rule("unsupported-on-device", "with is_transpose, `moving` cannot be an .indirect() view")

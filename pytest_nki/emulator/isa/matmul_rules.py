@@ -4,10 +4,10 @@ from numbers import Integral
 from typing import Any
 
 from pytest_nki.emulator.checks.operands import check_buffer, check_start_partition
+from pytest_nki.emulator.checks.starts import check_index_start, index_of
 from pytest_nki.emulator.dtypes import bfloat16, float32
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import needs_generation
-from pytest_nki.emulator.memory.addressing import ColumnOffsets
 from pytest_nki.emulator.memory.layout import reach
 from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM, PSUM_BANK_BYTES, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -129,11 +129,6 @@ def checked_tiling(position: Any, size: Any, partitions: int, rows: int) -> tupl
     return size[0], size[1]
 
 
-def index_of(tile: NkiTensor) -> NkiTensor | None:
-    """The index of an ``.indirect()`` view."""
-    return tile.dynamic.index if isinstance(tile.dynamic, ColumnOffsets) else None
-
-
 def check_indirection(
     dst: NkiTensor, stationary: NkiTensor, moving: NkiTensor, tile_position: Any
 ) -> None:
@@ -151,12 +146,4 @@ def check_indirection(
                 "unsupported-on-device",
                 f"`{name}` is an .indirect() view, so tile_position must be (0, 0)",
             )
-        start = index.start_partition
-        # The compiler lines up the tiles that it places itself.
-        placed = all(each.storage.pitch != each.storage.row_bytes for each in (index, partner))
-        if start % QUADRANT or (placed and start != partner.start_partition):
-            rule(
-                "start-partition",
-                f"the index of `{name}` starts at partition {start}, but must start at a "
-                f"multiple of {QUADRANT}, where {partner!r} does ({partner.start_partition})",
-            )
+        check_index_start(index, partner)

@@ -13,6 +13,7 @@ from pytest_nki.emulator.arithmetic import mx
 from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.checks.definedness import Undefined, either, moved, selected
 from pytest_nki.emulator.checks.operands import check_buffer, check_tiles
+from pytest_nki.emulator.checks.starts import index_of
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import count_matmul, instruction
 from pytest_nki.emulator.isa import matmul_rules
@@ -131,7 +132,7 @@ def _for_each_partition(of_groups: Array) -> Array:
 
 
 def _index_place(tile: NkiTensor) -> object:
-    index = matmul_rules.index_of(tile)
+    index = index_of(tile)
     return index and (index.storage, index.offset, index.strides)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
 from pytest_nki.emulator.memory.addressing import ScalarOffset, is_runtime_value
-from pytest_nki.emulator.memory.views import checked_axis, whole_number
+from pytest_nki.emulator.memory.views import checked_axis, unusable, whole_number
 
 if TYPE_CHECKING:
     from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -27,7 +27,9 @@ class DynamicSlice:
 
 def ds(start: Any, size: int) -> slice | DynamicSlice:
     if type(start) is not int and is_runtime_value(start):
-        return DynamicSlice(start, whole_number(size, "the size of nl.ds"))
+        if whole_number(size, "the size of nl.ds") < 1:
+            refuse("tile-shape", f"the size of nl.ds at a run-time start cannot be {size}")
+        return DynamicSlice(start, int(size))
     return slice(start, start + size)
 
 
@@ -48,9 +50,16 @@ def index(tensor: "NkiTensor", key: Any) -> "NkiTensor":
             continue
         axis += 1
         size, stride = sizes[axis], steps[axis]
-        count, step = 0, 1  # a count of 0 drops the axis
+        count, step = None, 1  # no count drops the axis
         if type(part) is slice:
             start, count, step = (0, size, 1) if part == _ALL else _span(tensor, axis, part)
+            if not count:
+                tensor = unusable(
+                    tensor,
+                    "tile-shape",
+                    f"a slice of dimension {axis} of {tensor!r} is empty",
+                    "skip the instruction when there is nothing left to do",
+                )
         elif type(part) is int or not (isinstance(part, DynamicSlice) or is_runtime_value(part)):
             start = _position(tensor, axis, part)
         else:
@@ -58,15 +67,15 @@ def index(tensor: "NkiTensor", key: Any) -> "NkiTensor":
                 refuse("tile-shape", f"{tensor!r} can have only one run-time index")
             if axis == 0 and tensor.on_chip:
                 refuse("tile-shape", f"the partitions of {tensor!r} cannot be chosen at run time")
-            start, count = 0, part.size if isinstance(part, DynamicSlice) else 0
+            start, count = 0, part.size if isinstance(part, DynamicSlice) else None
             source = part.start if isinstance(part, DynamicSlice) else part
-            limit = size - max(count, 1) + 1
+            limit = size - (count or 1) + 1
             dynamic = ScalarOffset.checked(source, stride * tensor.dtype.itemsize, limit)
         if axis < fixed_axes and (count != size or step != 1):
             refuse("tile-shape", f"dimension {axis} of {tensor!r} is indirect and cannot be sliced")
         offset += start * stride
-        if count or (axis == 0 and tensor.on_chip):
-            shape.append(count or 1)
+        if count is not None or (axis == 0 and tensor.on_chip):
+            shape.append(1 if count is None else count)
             strides.append(stride * step)
     if len(shape) < (2 if tensor.on_chip else 1):
         shape.append(1)
@@ -144,8 +153,6 @@ def _span(tensor: "NkiTensor", axis: int, part: slice) -> tuple[int, int, int]:
             _outside(tensor, axis, text),
             f"NKI does not clip slices as NumPy does: end a ragged last tile at min(stop, {size})",
         )
-    if not chosen:
-        refuse("tile-shape", f"{text} of dimension {axis} of {tensor!r} is empty")
     return chosen.start, len(chosen), chosen.step
 
 

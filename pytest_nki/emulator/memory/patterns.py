@@ -3,7 +3,6 @@
 Source of the rules: the guide NKI Access Patterns, and these methods of ``NkiTensor``.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +17,13 @@ from pytest_nki.emulator.memory.addressing import (
     check_index_tile,
 )
 from pytest_nki.emulator.memory.layout import Shape, reach
-from pytest_nki.emulator.memory.storage import Storage
-from pytest_nki.emulator.memory.views import checked_axis, checked_shape, checked_type, whole_number
-from pytest_nki.emulator.state import Core, running_core
+from pytest_nki.emulator.memory.views import (
+    checked_axis,
+    checked_shape,
+    checked_type,
+    unusable,
+    whole_number,
+)
 
 if TYPE_CHECKING:
     from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -175,24 +178,12 @@ def _bounded(
         extents = [("elements", offset, reach(shape, strides), row)]
     for unit, first, (low, high), available in extents:
         if first + low < 0 or first + high >= available:
-            tensor = _unusable(tensor, f"{unit} {first + low} to {first + high}", available)
+            tensor = unusable(
+                tensor,
+                "static-oob",
+                f"an access pattern reaches {unit} {first + low} to {first + high} of {label}, "
+                f"which has {available}",
+                "the last element touched is offset + the sum of step * (count - 1)",
+            )
             break
     return tensor.derive(offset, shape, strides, dtype, None)
-
-
-def _unusable(tensor: "NkiTensor", reached: str, available: int) -> "NkiTensor":
-    """A twin that no instruction may use. Kernels build such patterns on paths that skip them."""
-    label, core = tensor.storage.label, running_core.get()
-    made_at = core.here() if core else None
-
-    def complain(core: Core, *_: object) -> None:
-        refuse(
-            "static-oob",
-            f"an access pattern reaches {reached} of {label}, which has {available}",
-            "the last element touched is offset + the sum of step * (count - 1)",
-            notes=[f"the pattern was made at {made_at}"] if made_at else [],
-        )
-
-    twin = copy.copy(tensor)
-    twin.storage = Storage.without_memory(label, complain)
-    return twin

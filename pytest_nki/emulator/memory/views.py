@@ -3,6 +3,7 @@
 Source of every rule here: the constraints under each method of ``nki.language.NkiTensor``.
 """
 
+import copy
 import operator
 from collections.abc import Sequence
 from math import prod
@@ -12,9 +13,23 @@ from pytest_nki.emulator.dtypes import TYPES, NkiType, find_type
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.memory.layout import Shape, reshaped_strides, row_major
 from pytest_nki.emulator.memory.storage import Label, Storage
+from pytest_nki.emulator.state import running_core
 
 if TYPE_CHECKING:
     from pytest_nki.emulator.memory.tensor import NkiTensor
+
+
+def unusable(tensor: "NkiTensor", code: str, message: str, help: str) -> "NkiTensor":
+    """A twin that no instruction may use. Kernels build such views on paths that skip them."""
+    core = running_core.get()
+    notes = [f"the view was made at {core.here()}"] if core else []
+
+    def complain(*_: object) -> None:
+        refuse(code, message, help, notes=notes)
+
+    twin = copy.copy(tensor)
+    twin.storage = Storage.without_memory(tensor.storage.label, complain)
+    return twin
 
 
 def whole_number(value: Any, what: str) -> int:

@@ -196,7 +196,10 @@ def test_assignment_fills_and_copies():
         (lambda t: t.select(1, -1), "static-oob", "index -1"),
         (lambda t: nisa.memset(t.ap([[24, 8], [1, 8]], 20), 0), "static-oob", "elements 20 to 27"),
         (lambda t: nisa.memset(t.ap([[24, 9], [1, 8]]), 0), "static-oob", "partitions 0 to 8"),
-        (lambda t: t[:, 2:2], "tile-shape", "empty"),
+        (lambda t: nisa.memset(t[:, 2:2], 0), "tile-shape", "empty"),
+        (lambda t: nisa.dma_copy(t[3:3], t[4:2]), "tile-shape", "empty"),
+        (lambda t: nisa.tensor_copy(t[:0], t[:0]), "tile-shape", "empty"),
+        (lambda t: nl.ds(nisa.register_alloc(0), 0), "tile-shape", "cannot be 0"),
         (lambda t: t[::2], "tile-shape", "skips or reverses partitions"),
         (lambda t: t[0, 0, 0, 0], "tile-shape", "3 dimensions, but 4 indices"),
         (lambda t: t.ap([[48, 4], [1, 8]]), "tile-shape", "must be 24"),
@@ -227,6 +230,16 @@ def test_impossible_views_are_refused_at_their_line(view, code, text):
 def test_a_stepped_slice_may_stop_past_the_end_if_its_last_index_does_not():
     source = numbered(2, 8)
     np.testing.assert_array_equal(run(lambda t: copied_out(t[:, 1:9:2]), source), source[:, 1::2])
+
+
+def test_an_empty_slice_is_no_error_until_it_is_used():
+    def kernel(tensor):
+        share = tensor[nl.ds(1, 0)]
+        assert share.shape == (0, 8)
+        return copied_out(tensor)
+
+    source = numbered(2, 8)
+    np.testing.assert_array_equal(run(kernel, source), source)
 
 
 def test_a_waived_slice_is_clipped_but_a_waived_index_still_stops():
