@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from pytest_nki import NkiRuntimeError, NkiSetupError, nki_expect_oob
+from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.cli.main import main
 from pytest_nki.core.kernel import resolve_kernel
+from pytest_nki.core.transport.packing import pack_call
 from tests.emulator import support as current
 from tests.legacy.support import failure, launch, nisa, nki, nl, numbers, output, run, same
 
@@ -152,6 +154,15 @@ def test_the_grid_of_a_kernel_that_the_sdk_decorated():
     decorated.func, decorated.grid = double, [4, 2]
     kernel = resolve_kernel(decorated)
     assert (kernel.function, kernel.legacy, kernel.grid) == (double, True, (4, 2))
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+def test_a_dtype_travels_under_the_name_of_the_kernels_api(legacy):
+    """The two APIs share their dtypes here, but not in the SDK."""
+    kernel = resolve_kernel((nki if legacy else current.nki).jit(lambda dtype: None))
+    with provided_modules(even_over_sdk=True):
+        manifest = json.dumps(pack_call(kernel, (nl.bfloat16,), {}).manifest["args"])
+    assert '"neuronxcc.nki.language"' in manifest if legacy else '"nki.language"' in manifest
 
 
 def test_the_legacy_api_inside_a_current_kernel():
