@@ -108,9 +108,8 @@ def test_moe_tkg(nki_run, library, random, all_experts):
     )
 
 
-@needs_mx
-@pytest.mark.parametrize("all_experts", [False, True])
-def test_moe_tkg_in_mx(nki_run, library, random, all_experts, monkeypatch):
+@pytest.fixture
+def mx_arguments(library, random, monkeypatch):
     # The reference has the block scale of NKI 0.3, and NKI 0.5 doubled it.
     for user in (
         "moe.moe_tkg.moe_tkg_torch.moe_tkg_torch_ref",
@@ -122,29 +121,42 @@ def test_moe_tkg_in_mx(nki_run, library, random, all_experts, monkeypatch):
         drawn = [random_mx(random.rng, shape, "float4_e2m1fn_x4", exponent) for _ in range(4)]
         return [np.stack(each) for each in zip(*drawn, strict=True)][:2]
 
-    (gate_up, gate_up_scales), (down, down_scales) = (
-        per_expert(128, 2, 2, 512, exponent=-5),
-        per_expert(128, 1, 1024, exponent=-6),
-    )
-    _check_moe_tkg(
-        nki_run,
-        library,
-        random,
-        all_experts,
-        # The MX paths read `.base_tensor`, which only the library's own views have.
-        views=["expert_gate_up_weights", "expert_down_weights"],
-        rtol=FP8_RTOL,
-        hidden_input=random.normal(32, 1024),
-        expert_gate_up_weights=gate_up,
-        expert_down_weights=down,
-        expert_gate_up_weights_scale=gate_up_scales,
-        expert_down_weights_scale=down_scales,
-        expert_gate_up_bias=random.normal(4, 128, 2, 1, 4),
-        expert_down_bias=random.normal(4, 1024),
-        gate_clamp_upper_limit=7.0,
-        up_clamp_upper_limit=8.0,
-        up_clamp_lower_limit=-6.0,
-    )
+    gate_up, gate_up_scales = per_expert(128, 2, 2, 512, exponent=-5)
+    down, down_scales = per_expert(128, 1, 1024, exponent=-6)
+    return {
+        "views": ["expert_gate_up_weights", "expert_down_weights"],
+        "hidden_input": random.normal(32, 1024),
+        "expert_gate_up_weights": gate_up,
+        "expert_down_weights": down,
+        "expert_gate_up_weights_scale": gate_up_scales,
+        "expert_down_weights_scale": down_scales,
+        "expert_gate_up_bias": random.normal(4, 128, 2, 1, 4),
+        "expert_down_bias": random.normal(4, 1024),
+        "gate_clamp_upper_limit": 7.0,
+        "up_clamp_upper_limit": 8.0,
+        "up_clamp_lower_limit": -6.0,
+    }
+
+
+@needs_mx
+@pytest.mark.parametrize("all_experts", [False, True])
+def test_moe_tkg_in_mx(nki_run, library, random, all_experts, mx_arguments):
+    _check_moe_tkg(nki_run, library, random, all_experts, rtol=FP8_RTOL, **mx_arguments)
+
+
+@needs_mx
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        ({"views": []}, "no attribute 'base_tensor'"),
+        ({"gate_clamp_upper_limit": None}, "`op0` of tensor_scalar cannot be None"),
+    ],
+)
+def test_moe_tkg_in_mx_needs_views_and_clamps(
+    nki_run, library, random, mx_arguments, change, refusal
+):
+    with pytest.raises(NkiCompileError, match=refusal):
+        _check_moe_tkg(nki_run, library, random, all_experts=False, **mx_arguments | change)
 
 
 @pytest.mark.parametrize("all_experts", [False, True])
