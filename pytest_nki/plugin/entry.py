@@ -110,7 +110,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 # Not part of the wrapper below, which starts before unittest's failures reach `call`.
 @pytest.hookimpl(specname="pytest_runtest_makereport")
 def pytest_runtest_makereport_begin(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    if keys.TEST in item.stash or usage.may_be_neuron_error(item, call):
+    if keys.TEST in item.stash or usage.is_neuron_error(item, call):
         from pytest_nki.plugin.outcomes import begin_report
 
         begin_report(item, call)

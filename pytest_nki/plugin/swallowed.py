@@ -7,7 +7,7 @@ from types import FrameType
 
 from pytest_nki.core.errors import NkiError
 
-_TEST_FRAMEWORKS = ("_pytest", "hypothesis", "pluggy", "unittest")
+_TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "pluggy", "unittest")
 
 
 class RaisedError:

@@ -27,14 +27,18 @@ def uses_plugin(fixture_names: Iterable[str], marks: Iterable[pytest.Mark]) -> b
     return not FIXTURES.isdisjoint(fixture_names) or any(mark.name in MARKERS for mark in marks)
 
 
-def may_be_neuron_error(item: pytest.Item, call: pytest.CallInfo[None]) -> bool:
-    """A cheap first look, so that ordinary failures load none of our readers."""
+def is_neuron_error(item: pytest.Item, call: pytest.CallInfo[None]) -> bool:
+    """In steps, so that ordinary failures load none of our readers, and never NumPy."""
     if call.excinfo is None or not isinstance(call.excinfo.value, Exception):
         return False
     texts = [captured_output(item)]
     for error in exception_chain(call.excinfo.value):
         texts += traceback.format_exception_only(error)
-    return any(re.search(_NEURON_WORDS, text) for text in texts)
+    if not any(re.search(_NEURON_WORDS, text) for text in texts):
+        return False
+    from pytest_nki.plugin.escaped_errors import decode_escaped
+
+    return decode_escaped(call.excinfo.value, texts[0]) is not None
 
 
 def captured_output(item: pytest.Item) -> str:

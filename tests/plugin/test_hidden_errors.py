@@ -102,3 +102,15 @@ def test_a_failed_subtest_is_reported_and_the_others_run(project, pytester):
     project(tests, "--nki-json=report.json").stdout.no_fnmatch_line("*TypeError*")
     (test,) = json.loads((pytester.path / "report.json").read_text())["runs"][0]["tests"]
     assert (test["outcome"], len(test["launches"])) == ("failed", 2)
+
+
+def test_a_doctest_may_show_an_error(project):
+    tests = '''
+        def lookup():
+            """
+            >>> gather(TABLE, BAD)  # doctest: +ELLIPSIS
+            Traceback (most recent call last):
+            pytest_nki.NkiRuntimeError: NRT_EXEC_OOB (1006)...
+            """
+    '''
+    project(tests, "--doctest-modules").assert_outcomes(passed=1)

@@ -66,3 +66,16 @@ def test_float32_kernels_do_not_load_ml_dtypes(project):
             assert "ml_dtypes" not in sys.modules
     """
     project(tests, subprocess=True).assert_outcomes(passed=1)
+
+
+def test_a_failure_that_only_speaks_of_neurons_loads_no_numpy(pytester):
+    pytester.makepyfile("""
+        import sys
+
+        def test_fails():
+            raise RuntimeError("neuron 7 is dead")
+
+        def test_afterwards():
+            assert "numpy" not in sys.modules
+    """)
+    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(failed=1, passed=1)
