@@ -141,3 +141,11 @@ def test_a_second_failure_adds_to_the_folder(recorder):
     recorder.discard()
     assert [each.number for each in KeptFolder(path).test.launches] == [1, 2]
     assert (path / "report.txt").read_text() == "first\n\nsecond\n"
+
+
+def test_a_mismatch_after_a_launch_from_the_cache_keeps_the_neff(recorder, tmp_path):
+    cached = tmp_path / "cached.neff"
+    cached.write_bytes(b"compiled")
+    mismatch(recorder, launch(recorder, np.zeros(2), neff=cached))
+    folder = recorder.keep("wrong", failed=True)
+    assert (folder / "launch-1" / "kernel.neff").read_bytes() == b"compiled"

@@ -188,3 +188,22 @@ def test_an_installed_kernel_library_travels_as_source(project):
     packed = pack(sys.modules["library.kernels"].kernel)
     project.unload()
     assert (run(packed), packed.doubts) == (64, [])
+
+
+def test_what_both_apis_share_travels_under_the_kernels_own_api(project):
+    main = project.load("""
+        import nki, nki.language, neuronxcc.nki, neuronxcc.nki.language
+
+        @nki.jit
+        def current(dtype):
+            return dtype
+
+        @neuronxcc.nki.jit
+        def legacy(dtype):
+            return dtype
+    """)
+    dtype = main.nki.language.bfloat16
+    for kernel in (main.legacy, main.current, main.legacy):
+        text = json.dumps(pack(kernel, dtype).manifest | {"files": []})
+        assert ('"neuronxcc.nki.language"' in text) == (kernel is main.legacy)
+        assert ('"nki.language"' in text) == (kernel is main.current)

@@ -21,6 +21,7 @@ INPUTS_FILE = "inputs.npz"
 OUTPUTS_FILE = "outputs.npz"
 OPERANDS_FILE = "operands.npz"
 INSTRUCTIONS_FILE = "instructions.txt"
+NEFF_FILE = "kernel.neff"
 LOADED_NEFF_FILE = "loaded.neff"
 LAUNCH_FILES = (CALL_FILE, INPUTS_FILE, OUTPUTS_FILE, OPERANDS_FILE, INSTRUCTIONS_FILE)
 

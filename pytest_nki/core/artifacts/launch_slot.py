@@ -28,6 +28,7 @@ class LaunchSlot:
         self.settings: Settings | None = None
         self.manifest: Callable[[Mapping[str, Array]], dict[str, Any]] | None = None
         self.loaded_neff: Path | None = None
+        self.neff: Path | None = None  # a clean launch from the cache leaves none in its folder
         self.inputs: dict[str, Array] = {}
         self.outputs: dict[str, Array] = {}
         self.live_outputs: dict[str, Array] = {}  # the arrays that the test holds
@@ -71,6 +72,7 @@ class LaunchSlot:
         self.record.backend = backend or self.record.backend
         self.record.diagnostics = result.diagnostics
         self.record.versions = result.versions
+        self.neff = result.neff
         self.is_evidence = bool(result.errors)
         self.history, self.operands = result.history, result.fault_operands
         self.live_outputs = returned_arrays(result.outputs)

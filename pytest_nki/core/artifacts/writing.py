@@ -78,6 +78,8 @@ class TestWriter:
             write_text(folder / kept_format.INSTRUCTIONS_FILE, text + "\n")
         if slot.loaded_neff and slot.loaded_neff.is_file():
             shutil.copyfile(slot.loaded_neff, folder / kept_format.LOADED_NEFF_FILE)
+        elif slot.neff and slot.neff.is_file() and not (folder / kept_format.NEFF_FILE).exists():
+            shutil.copyfile(slot.neff, folder / kept_format.NEFF_FILE)
         if slot.manifest:
             manifest = slot.manifest(slot.inputs)
             files = [self._add_source(**file) for file in manifest["files"]]

@@ -40,7 +40,7 @@ def pack_into(
     graph: Graph, kernel: Kernel | None, args: list[tuple[str, Any]], kwargs: Mapping[str, Any]
 ) -> PackedCall:
     __tracebackhide__ = True
-    nki_names.refresh()
+    nki_names.refresh(legacy=kernel is not None and kernel.legacy)
     try:
         call = encode_arguments(graph, args, kwargs)
         call["kernel"] = kernel and encode_kernel(graph, kernel)

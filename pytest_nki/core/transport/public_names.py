@@ -30,8 +30,13 @@ class NkiNames:
         self._modules: dict[str, ModuleType] = {}
         self._names: dict[int, tuple[Name, object]] = {}
         self._glance: tuple[int, ...] = ()
+        self._legacy = False
 
-    def refresh(self) -> None:
+    def refresh(self, legacy: bool = False) -> None:
+        """``legacy`` names what both of our APIs share, such as a dtype, as the legacy one does."""
+        if legacy != self._legacy:
+            self._legacy = legacy
+            self._rebuild()
         glance = (len(sys.modules), *(id(sys.modules.get(name)) for name in NKI_PACKAGES))
         if glance != self._glance:
             self._glance = glance
@@ -53,7 +58,11 @@ class NkiNames:
             ((0, name.count("."), 0), (name, ""), each) for name, each in self._modules.items()
         ]
         ranked += [
-            ((1, _rank(module_name), _is_alias(value, name)), (module_name, name), value)
+            (
+                (1, _rank(module_name, self._legacy), _is_alias(value, name)),
+                (module_name, name),
+                value,
+            )
             for module_name, module in self._modules.items()
             for name, value in list(vars(module).items())
             if not name.startswith("_") and belongs_to_nki(value)
@@ -79,12 +88,11 @@ def _loaded_modules() -> dict[str, ModuleType]:
     }
 
 
-def _rank(module_name: str) -> int:
-    """The documented homes first, and the current API before the legacy one."""
+def _rank(module_name: str, legacy: bool) -> int:
+    """The documented homes first, and the kernel's own API before the other."""
     is_home = module_name.removeprefix("neuronxcc.") in ("nki.language", "nki.isa")
-    return (0 if is_home else 1 + module_name.count(".")) + 100 * module_name.startswith(
-        "neuronxcc"
-    )
+    is_other_api = module_name.startswith("neuronxcc") != legacy
+    return (0 if is_home else 1 + module_name.count(".")) + 100 * is_other_api
 
 
 def _is_alias(value: object, name: str) -> int:
