@@ -71,6 +71,12 @@ CASES = {
     "inactive-environment": Case(
         raised("FileNotFoundError: [Errno 2] No such file or directory: 'libneuronpjrt-path'"),
         "setup", None, None, "set-up", "activate the environment"),
+    "no-torch-neuronx": Case(
+        raised("ModuleNotFoundError: No module named 'torch_neuronx'"),
+        "setup", None, None, "set-up", "lacks torch-neuronx"),
+    "runtime-did-not-start": Case(
+        raised("RuntimeError: Neuron runtime initialization failed"),
+        "setup", None, None, "set-up", "could not start"),
     "outside-a-kernel": Case(
         raised("RuntimeError: No backend set. Call _activate_backend() before using nki.isa"),
         "compile", None, None, "kernel", "outside a kernel"),

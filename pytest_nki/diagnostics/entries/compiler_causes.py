@@ -42,6 +42,13 @@ COMPILER_CAUSES = [
         "its python by full path is not enough",
     ),
     Cause(
+        ("No module named 'torch_neuronx…['.]",),
+        "setup",
+        "set-up",
+        "this interpreter lacks torch-neuronx",
+        "activate the environment that has it, or install it from AWS's pip index",
+    ),
+    Cause(
         ("No such file or directory: 'libneuronpjrt-path'",),
         "setup",
         "set-up",

@@ -29,7 +29,8 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
     ),
     "start-partition": (
         "kernel",
-        "a compute instruction starts on a partition that the engines cannot start on",
+        "a compute instruction starts on a partition that the engines cannot start on, or two "
+        "operands that must start on the same partition do not",
         "start at partition 0, or at 64 for up to 64 partitions, or at 32 or 96 for up to 32; "
         "move other rows there with `nisa.dma_copy`",
     ),
@@ -84,8 +85,9 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
     ),
     "deadlock": (
         "kernel",
-        "a core waits at a barrier or `sendrecv` that the other core never reaches",
-        "make both cores reach the same barriers and exchanges in the same order",
+        "a core waits at a barrier or `sendrecv` that the other core never reaches, or the cores "
+        "run a dynamic loop different numbers of times",
+        "make both cores reach the same barriers, exchanges and loop counts in the same order",
     ),
     "worker-crash": (
         "unknown",

@@ -304,6 +304,7 @@ RUNTIME_CAUSES = [
             "Neuron Runtime could not be initialized",
             "Failed to initialize devices, error",
             "Nrt::Init failed",
+            "Neuron runtime initialization failed",
         ),
         "setup",
         "set-up",
