@@ -2,6 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# BLAS threads spin against pytest's own workers, and tiles are too small to gain from them.
+export OPENBLAS_NUM_THREADS = 1
+# The suite starts hundreds of interpreters, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test benchmarks
 
 # The second run is meant to fail: pytest exits with 1 when tests fail, and only then.

@@ -11,17 +11,22 @@ from pytest_nki import assert_close, nki_backends, nki_expect_error
 hypothesis = pytest.importorskip("hypothesis")
 integers = hypothesis.strategies.integers
 
-# On hardware, every shape would cost a compile. The tests call their kernels directly, since
-# Hypothesis distrusts a fixture that is not made anew for each example.
-pytestmark = nki_backends("emulator")
-search = hypothesis.settings(max_examples=25, deadline=None, derandomize=True, database=None)
+pytestmark = nki_backends("emulator")  # on hardware, every shape would cost a compile
+search = hypothesis.settings(
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    # No launch affects the next, so all examples can share one nki_run.
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
+)
 
 
 @search
 @hypothesis.given(height=integers(1, 400), width=integers(2, 64))
-def test_softmax_of_any_shape(height, width):
+def test_softmax_of_any_shape(nki_run, height, width):
     scores = np.random.default_rng(0).standard_normal((height, width), dtype=np.float32)
-    assert_close(softmax(scores), reference(scores))
+    assert_close(nki_run(softmax, scores), reference(scores))
 
 
 @nki_expect_error(
@@ -29,6 +34,6 @@ def test_softmax_of_any_shape(height, width):
 )
 @search
 @hypothesis.given(height=integers(128, 600), width=integers(1, 64))
-def test_the_search_finds_a_ragged_tile(height, width):
+def test_the_search_finds_a_ragged_tile(nki_run, height, width):
     x = np.ones((height, width), dtype=np.float32)
-    assert_close(copy_whole_tiles_only(x), x)
+    assert_close(nki_run(copy_whole_tiles_only, x), x)
