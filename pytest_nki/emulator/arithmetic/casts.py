@@ -57,9 +57,9 @@ def cast(values: Array, dtype: DType) -> Array:
 
 def round_to_tfloat32(values: Array) -> Array:
     """float32 values with their mantissas rounded to ten bits."""
-    bits = values.view(np.uint32)
+    bits = np.atleast_1d(values).view(np.uint32)  # NumPy 1 widens a 0-d array to 64 bits
     rounded = (bits + (0x0FFF + ((bits >> 13) & 1))) & np.uint32(0xFFFFE000)
-    return np.where(np.isnan(values), values, rounded.view(FLOAT32))
+    return np.where(np.isnan(values), values, rounded.view(FLOAT32).reshape(values.shape))
 
 
 def inexact_in_float32(values: Array) -> Array | None:
