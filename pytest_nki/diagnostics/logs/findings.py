@@ -61,7 +61,7 @@ _HYPOTHETICAL = re.compile(r"\b(?:expect\w*|should|without|no|not|if)\b[^:.]{0,3
 _NOT_FROM_TRACING = re.compile(r"[\w.]{0,200}(?:Nrt|Import|ModuleNotFound|Keyboard)\w*(?::|$)")
 # As `pytest-nki run`, `replay` and YAML cases print one, with no exception's name before it.
 _BARE_OWN_REPORT = (
-    rf"…({'|'.join(sorted(OWN_CODES - WARNING_CODES))}):"
+    rf"…(?<![\w-])({'|'.join(sorted(OWN_CODES - WARNING_CODES))}):"
     r"(?=\s[^\n]{0,400}\s{1,9}[^\n]{0,80}-->\s)"
 )
 _OLD_CODE = r"[…(f\d{3}|[a-z]{3}\d{3})\](?=\s)"
