@@ -20,7 +20,7 @@ def _loaded_once():
 
 @pytest.fixture
 def pytester(_loaded_once, pytester, monkeypatch):
-    # Inner runs fail on purpose, and must not annotate our own CI job.
-    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
+    # Inner runs must not annotate our own CI job, nor print as pytest does under CI.
+    for name in ("BUILD_NUMBER", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
         monkeypatch.delenv(name, raising=False)
     return pytester

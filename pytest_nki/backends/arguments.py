@@ -53,7 +53,7 @@ def _check_dtype(name: str, array: Array) -> None:
             "bad-argument",
             f"argument `{name}` is {describe_tensor(array.shape, array.dtype)}, "
             f"and a NeuronCore has no {dtype}",
-            f"convert it with .astype(np.{nearest})"
+            f"convert it with .astype(np.{nearest}), or a torch tensor with .to(torch.{nearest})"
             if nearest
             else f"use one of {', '.join(DEVICE_DTYPE_NAMES)}",
         )

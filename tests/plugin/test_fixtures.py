@@ -113,6 +113,7 @@ def test_compiled_kernel(project):
         ("scale, np.ones((2, 2))", "argument `x` is float64[2, 2]"),
         ("scale, TABLE, factor=(1, np.arange(2))", "argument `factor[1]` is int64[2]"),
         ("scale, TABLE.astype('>f4')", "argument `x` is big-endian"),
+        ("scale, TABLE, (x := []).append(x) or x", "an argument contains itself"),
         ("gather, TABLE", "the arguments do not fit gather(table, rows)"),
     ],
 )
@@ -136,6 +137,12 @@ def with_fallback(rows):
     except Exception:
         return TABLE[:2]
 
+def attempt(action):
+    try:
+        return action()
+    except Exception:
+        return None
+
 def translated(rows):
     try:
         return gather(TABLE, rows)
@@ -158,6 +165,9 @@ def test_a_swallowed_fault_fails_the_test(project, pytester):
         def test_fallback():
             assert dispatch.with_fallback(BAD).shape == (2, 4)
 
+        def test_around_a_callback():
+            dispatch.attempt(lambda: gather(TABLE, BAD))
+
         def test_two_layers():
             dispatch.translated_then_swallowed(BAD)
 
@@ -167,7 +177,7 @@ def test_a_swallowed_fault_fails_the_test(project, pytester):
                 with pytest.raises(NkiError):
                     gather(TABLE, BAD)
     """)
-    result.assert_outcomes(failed=3)
+    result.assert_outcomes(failed=4)
     result.stdout.fnmatch_lines(["*note: dispatch.py in with_fallback swallowed this error*"])
 
 
