@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # "benchmark" is "run" that also fills in the result's counts or timing.
 Mode = Literal["run", "compile", "benchmark"]
 
+# A NEFF lists an argument that is written and returned as an input with this ending.
+ALIAS_SUFFIX = ".must_alias_input"
+
 
 def _stay_silent(message: str) -> None:
     """The default for progress messages."""
@@ -103,6 +106,8 @@ class LaunchResult:
     history: Callable[[], list[str]] = list  # the last instructions executed, oldest first
     fault_operands: "dict[str, np.ndarray[Any, Any]]" = field(default_factory=dict)
     exception: BaseException | None = None  # raised inside the kernel, for tracebacks and pdb
+    # From the emulator, if the kernel returns a tuple: which of its items are tensors.
+    returned_slots: list[bool] | None = None
     # Set after a hardware launch: runs a copy of it on the emulator.
     emulate: "Callable[[], tuple[Launch, LaunchResult]] | None" = None
 

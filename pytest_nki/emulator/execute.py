@@ -12,6 +12,7 @@ from pytest_nki.emulator.checks import races
 from pytest_nki.emulator.checks.outputs import check_output
 from pytest_nki.emulator.checks.pressure import check_pressure
 from pytest_nki.emulator.findings import Stop, ranked_findings
+from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.runtime.arguments import Arguments
 from pytest_nki.emulator.runtime.counts import counts_of
 from pytest_nki.emulator.runtime.exceptions import diagnose, trim_traceback
@@ -125,6 +126,8 @@ class _Execution:
         returned = self._returned[0]
         tensors = returned_tensors(core, returned)
         result.input_specs, result.output_specs = self._arguments.specs(tensors)
+        if isinstance(returned, tuple | list):
+            result.returned_slots = [isinstance(item, NkiTensor) for item in returned]
         for each in run.cores:
             check_pressure(each)
         if mode == "compile":

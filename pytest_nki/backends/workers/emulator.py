@@ -41,6 +41,7 @@ class _Findings:
     history: list[str]
     input_specs: dict[str, Any]
     output_specs: dict[str, Any]
+    returned_slots: list[bool] | None
 
 
 class EmulatorWorker:
@@ -67,6 +68,7 @@ class EmulatorWorker:
             notices=found.notices,
             history=lambda: found.history,
             fault_operands=operands,
+            returned_slots=found.returned_slots,
         )
 
     def close(self) -> None:
@@ -98,10 +100,11 @@ def _emulate(request: Message) -> Message:
             result.history(),
             _plain_specs(result.input_specs),
             _plain_specs(result.output_specs),
+            result.returned_slots,
         )
         return call.reply((result.outputs, result.fault_operands, to_plain(found)))
 
 
 def main(channel: int) -> None:
-    with provided_modules():
+    with provided_modules(even_over_sdk=True):
         serve(channel, _emulate)
