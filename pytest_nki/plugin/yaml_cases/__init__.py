@@ -1,0 +1,1 @@
+"""Tests that are written as ``test_*.nki.yaml`` files."""

@@ -1,0 +1,1 @@
+"""Recognises the usual kernel bugs in a wrong output."""
