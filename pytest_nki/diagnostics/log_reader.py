@@ -30,11 +30,6 @@ def explain_text(text: str) -> Explanation:
     return _explain(in_pieces(text))
 
 
-def diagnose_text(text: str) -> Diagnostic | None:
-    """The root cause, with evidence and help, or None if nothing failed."""
-    return explain_text(text).diagnostic
-
-
 def explain_stream(stream: BinaryIO, name: str) -> Explanation:
     """Raises NkiSetupError (``bad-stored-file``) if the bytes are no log at all."""
     log = LogStream(stream, name)

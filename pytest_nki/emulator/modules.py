@@ -5,7 +5,6 @@ stands for all of its modules, so a new instruction needs no entry here.
 """
 
 import importlib
-import importlib.util
 import pkgutil
 from functools import cache
 from typing import Any
@@ -47,8 +46,6 @@ class MissingName(NkiSetupError, AttributeError):
 def module_table(top_level: str) -> dict[str, tuple[str, ...]]:
     if top_level == "nki":
         return MODULES
-    if importlib.util.find_spec(_PACKAGE + "legacy") is None:
-        return {}
     table: dict[str, tuple[str, ...]] = importlib.import_module(_LEGACY_TABLE).MODULES
     return table
 

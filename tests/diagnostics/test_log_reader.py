@@ -5,12 +5,7 @@ import tracemalloc
 import pytest
 
 from pytest_nki.core.errors import NkiSetupError
-from pytest_nki.diagnostics.log_reader import (
-    diagnose_failure,
-    diagnose_text,
-    explain_stream,
-    explain_text,
-)
+from pytest_nki.diagnostics.log_reader import diagnose_failure, explain_stream, explain_text
 from pytest_nki.diagnostics.logs.decoding import PIECE
 from pytest_nki.diagnostics.logs.scanner import CONTEXT
 from tests.diagnostics import logs
@@ -79,7 +74,7 @@ def test_a_log_reads_the_same_however_it_was_saved(save):
 
 @pytest.mark.parametrize("text", HARMLESS.values(), ids=list(HARMLESS))
 def test_warnings_and_mentions_are_not_failures(text):
-    assert diagnose_text(text) is None
+    assert explain_text(text).diagnostic is None
 
 
 def test_harmless_lines_do_not_hide_a_failure():
@@ -106,11 +101,11 @@ def test_every_spelling_of_a_core(spelling):
 
 
 def test_the_front_ends_line_beats_the_call_site():
-    found = diagnose_text(
+    found = explain_text(
         raised("RuntimeError: error: failed to compile NKI kernel:")
         + "  - [x3] error: assertion failed: memset partition dimension 130 exceeds maximum 128\n"
         + "    note: ops/fill.py:8: nisa.memset(dst=wide, value=0)\n"
-    )
+    ).diagnostic
     assert found.message == "memset partition dimension 130 exceeds maximum 128"
     assert (str(found.location), found.location.text) == (
         "ops/fill.py:8",
@@ -119,17 +114,19 @@ def test_the_front_ends_line_beats_the_call_site():
 
 
 def test_an_unrelated_traceback_gives_no_line():
-    found = diagnose_text(raised("KeyError: 'lr'") + "NrtError: NRT Error NRT_RESOURCE(4): x\n")
+    found = explain_text(
+        raised("KeyError: 'lr'") + "NrtError: NRT Error NRT_RESOURCE(4): x\n"
+    ).diagnostic
     assert (found.code, found.location) == ("NRT_RESOURCE", None)
 
 
 def test_of_independent_failures_the_first_leads_and_the_rest_are_named():
     first, second = CASES["timeout"].text, CASES["documented"].text
-    found = diagnose_text(first + second)
+    found = explain_text(first + second).diagnostic
     assert found.code == "NRT_TIMEOUT"
     assert any(note.startswith("the log also shows NCC_EARG001") for note in found.notes)
-    assert diagnose_text(second + first).code == "NCC_EARG001"
-    assert diagnose_text(CASES["nan-by-number"].text + CASES["oob"].text).number == 1003
+    assert explain_text(second + first).diagnostic.code == "NCC_EARG001"
+    assert explain_text(CASES["nan-by-number"].text + CASES["oob"].text).diagnostic.number == 1003
 
 
 def test_a_hardware_fault_leads_wherever_it_stands():
@@ -150,7 +147,7 @@ def test_output_adds_the_cause_of_an_error():
 @pytest.mark.parametrize("error", ["timeout", "nan-by-number", "documented", "no-compiler", "oob"])
 @pytest.mark.parametrize("earlier", ["oob", "busy", "psum", "memory", "verifier", "target"])
 def test_output_cannot_replace_an_error_with_an_earlier_one(error, earlier):
-    alone = diagnose_text(CASES[error].text)
+    alone = explain_text(CASES[error].text).diagnostic
     assert diagnose_failure(CASES[error].text, CASES[earlier].text).headline == alone.headline
 
 
@@ -164,7 +161,7 @@ def test_a_message_is_found_across_the_edge_of_a_piece(boundary):
 
 def test_a_phrase_is_found_at_every_alignment():
     for padding in range(16):
-        assert diagnose_text("x" * padding + " Could not open the nd1").phase == "setup"
+        assert explain_text("x" * padding + " Could not open the nd1").diagnostic.phase == "setup"
 
 
 def test_an_endless_line_is_read_in_bounded_memory():

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import error_for
-from pytest_nki.diagnostics.log_reader import diagnose_text
+from pytest_nki.diagnostics.log_reader import explain_text
 
 WHERE = SourceLine("my kernels/gather.py", 18, "gather", "nisa.dma_copy(dst=a, src=b)")
 
@@ -28,10 +28,10 @@ def from_ci(error):
 @pytest.mark.parametrize("code", ["NRT_EXEC_OOB", "uninitialized-read", "tile-shape"])
 @pytest.mark.parametrize("printed", [str, from_pytest, from_ci])
 def test_a_report_keeps_its_code_and_kernel_line(code, printed):
-    diagnostic = diagnose_text(printed(report(code)))
+    diagnostic = explain_text(printed(report(code))).diagnostic
     assert (diagnostic.code, diagnostic.location) == (code, WHERE)
     assert "also shows" not in str(diagnostic)
 
 
 def test_a_warning_is_no_failure():
-    assert diagnose_text(f"k.py:3: NkiWarning: {report('unwritten-output')}") is None
+    assert explain_text(f"k.py:3: NkiWarning: {report('unwritten-output')}").diagnostic is None

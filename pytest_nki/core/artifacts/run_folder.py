@@ -134,10 +134,6 @@ class RunFolder:
         )
 
 
-def is_run_folder(path: Path) -> bool:
-    return bool(_RUN_NAME.fullmatch(path.name) and _read_run(path))
-
-
 def _read_run(path: Path) -> dict[str, Any]:
     """Empty for a folder that is not one of our runs."""
     try:

@@ -14,7 +14,7 @@ from tests.emulator.isa.tiles import (
 from tests.emulator.support import failure, launch, load, nisa, nl, run, store
 from tests.mx_values import MX_DTYPES, quantize_by_loop, random_mx
 
-E4M3, E5M2, FP4 = nl.float8_e4m3fn_x4, nl.float8_e5m2_x4, nl.float4_e2m1fn_x4
+E4M3, FP4 = nl.float8_e4m3fn_x4, nl.float4_e2m1fn_x4
 UNTOUCHED = 77
 
 
