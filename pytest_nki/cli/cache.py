@@ -5,9 +5,10 @@ import time
 from pathlib import Path
 
 from pytest_nki.backends.neuron.cache import DEFAULT_FOLDER, NeffCache, StoredEntry, parse_size
+from pytest_nki.cli.printing import print_safely
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.text import byte_size, plural, printable
+from pytest_nki.core.text import byte_size, plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,8 +61,8 @@ def _size_to_reach(arguments: argparse.Namespace, cache: NeffCache) -> int:
 
 def _show(cache: NeffCache) -> None:
     entries = cache.entries()
-    folder = printable(display_path(cache.folder))
-    print(f"{folder}: {_amount(entries)}; the limit is {byte_size(cache.max_bytes)}")
+    folder = display_path(cache.folder)
+    print_safely(f"{folder}: {_amount(entries)}; the limit is {byte_size(cache.max_bytes)}")
     if entries:
         oldest, newest = (_date(entries[index].last_used) for index in (-1, 0))
         print(f"last used between {oldest} and {newest}")

@@ -8,10 +8,11 @@ import stat
 import sys
 from typing import Any
 
+from pytest_nki.cli.printing import print_safely
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.plain_data import to_plain
-from pytest_nki.core.text import did_you_mean, printable
+from pytest_nki.core.text import did_you_mean
 from pytest_nki.diagnostics.catalogue import canonical_code, known_codes
 from pytest_nki.diagnostics.core_dump import CoreDump, read_dump
 from pytest_nki.diagnostics.explanation import Explanation, explain_code
@@ -47,9 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(_as_json(explanation, dump), indent=2))
     else:
-        text = printable(_as_text(explanation, dump))
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print_safely(_as_text(explanation, dump))
     return 0
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_nki.cli.printing import print_safely
 from pytest_nki.core.device import DEVICES, parse_device
 from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.reporting import terminal
@@ -67,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         write_report("--html", arguments.html, render_html(matrix))
     for line in _lines(matrix, None if arguments.all else _MOST_ROWS):
-        _print("".join(piece.text for piece in line).rstrip())
+        print_safely("".join(piece.text for piece in line).rstrip())
     try:
         append_step_summary(matrix)
     except NkiError as error:
@@ -116,8 +117,3 @@ def _lines(matrix: Matrix, limit: int | None) -> Iterator[terminal.Line]:
     yield from terminal.failure_lines(matrix, limit)
     yield from terminal.problem_lines(matrix.problems, limit)
     yield terminal.plain_line(f"{'FAILED' if matrix.failed else 'OK'}: {verdict_of(matrix)}")
-
-
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))

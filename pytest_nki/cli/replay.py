@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_nki.backends.import_hook import provided_modules, sdk_installed
 from pytest_nki.backends.runner import Runner
+from pytest_nki.cli.printing import print_safely
 from pytest_nki.cli.replaying.launches import Replayer
 from pytest_nki.cli.replaying.verdict import (
     Finding,
@@ -22,7 +23,7 @@ from pytest_nki.core.device import parse_device
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.settings import Settings
-from pytest_nki.core.text import plural, printable
+from pytest_nki.core.text import plural
 
 _CONCLUSIONS = {
     Outcome.CLEAN: (0, "clean"),
@@ -71,8 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
         current_root = _project_root(folder) if arguments.source == "current" else None
         replayer = Replayer(folder, runner, scratch, current_root)
         place = "the emulator (not hardware)" if device.backend == "emulator" else device.backend
-        print(printable(f"replaying {test.test_id} on {place}, as {device.name}"))
-        print(printable(f"source: {arguments.source}; first run on: {test.launches[-1].backend}"))
+        print_safely(f"replaying {test.test_id} on {place}, as {device.name}")
+        print_safely(f"source: {arguments.source}; first run on: {test.launches[-1].backend}")
         return _replay(replayer, debug=arguments.pdb)
 
 
@@ -127,5 +128,5 @@ def _cannot_run(launch: Replayed) -> bool:
 
 
 def _show(finding: Finding) -> Outcome:
-    print(printable(f"\n{finding.summary}" + (f"\n{finding.detail}" if finding.detail else "")))
+    print_safely(f"\n{finding.summary}" + (f"\n{finding.detail}" if finding.detail else ""))
     return finding.outcome

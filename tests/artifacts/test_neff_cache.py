@@ -1,4 +1,5 @@
 import hashlib
+import io
 import os
 import subprocess
 import sys
@@ -127,6 +128,13 @@ def test_the_limit_comes_from_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_NKI_CACHE_SIZE", "-1")
     with pytest.raises(NkiSetupError, match="PYTEST_NKI_CACHE_SIZE must be a size"):
         NeffCache(tmp_path)
+
+
+def test_the_command_names_a_folder_that_the_terminal_cannot_encode(tmp_path, monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    assert main(["cache", f"--cache-dir={tmp_path}/caf\xe9"]) == 0
+    assert b"caf\\xe9: 0 NEFFs" in terminal.buffer.getvalue()
 
 
 def test_the_command_shows_prunes_and_clears(cache, compiled, tmp_path, monkeypatch, capsys):
