@@ -38,13 +38,6 @@ class Golden:
     arrays: dict[str, Array]
     origin: Origin
 
-    def has_bits_of(self, other: "Golden") -> bool:
-        return self.arrays.keys() == other.arrays.keys() and all(
-            (array.dtype, array.shape) == (twin.dtype, twin.shape)
-            and array.tobytes() == twin.tobytes()
-            for array, twin in ((self.arrays[name], other.arrays[name]) for name in self.arrays)
-        )
-
 
 def read_golden(path: Path) -> Golden:
     __tracebackhide__ = True

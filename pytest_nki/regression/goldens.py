@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_nki.core.artifacts.outputs import same_arrays
 from pytest_nki.core.device import DEFAULT_DEVICE
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import dtype_name
@@ -114,5 +115,5 @@ def share(shared: Path, new: list[str], older: list[str], *, relied_on: bool) ->
         own_golden_path(shared, heir).replace(shared)
         common = goldens.pop(heir)
     for device, golden in goldens.items():
-        if common is not None and not golden.origin.is_hardware and golden.has_bits_of(common):
+        if common and not golden.origin.is_hardware and same_arrays(golden.arrays, common.arrays):
             own_golden_path(shared, device).unlink()

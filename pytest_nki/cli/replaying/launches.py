@@ -14,7 +14,7 @@ from pytest_nki.cli.replaying.debugger import run_stopping_at
 from pytest_nki.cli.replaying.verdict import Replayed
 from pytest_nki.core.artifacts import kept_format
 from pytest_nki.core.artifacts.kept_format import KeptLaunch
-from pytest_nki.core.artifacts.outputs import returned_arrays, same_bits, written_name
+from pytest_nki.core.artifacts.outputs import returned_arrays, same_arrays, same_bits, written_name
 from pytest_nki.core.artifacts.reading import KeptFolder
 from pytest_nki.core.device import parse_device
 from pytest_nki.core.dtypes import Array
@@ -44,10 +44,7 @@ class Replayer:
             for name, array in inputs.items()
             if written_name(name) in kept_outputs or not same_bits(array, before[name])
         }
-        same = outputs.keys() == kept_outputs.keys() and all(
-            same_bits(array, kept_outputs[name]) for name, array in outputs.items()
-        )
-        return Replayed(kept, result.diagnostics, outputs, same)
+        return Replayed(kept, result.diagnostics, outputs, same_arrays(outputs, kept_outputs))
 
     def could_recur(self, kept: KeptLaunch, code: str) -> bool:
         device = self.runner.device(kept.device)

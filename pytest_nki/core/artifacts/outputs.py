@@ -38,6 +38,10 @@ def same_bits(one: Array, other: Array) -> bool:
     return all(same_bits(one[part], other[part]) for part in parts)
 
 
+def same_arrays(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
+    return one.keys() == other.keys() and all(same_bits(one[name], other[name]) for name in one)
+
+
 def origin_of_view(actual: Array, launch: int, name: str, output: Array) -> Origin | None:
     """Recognise the output itself, or a slice, transpose or reshape of it."""
     size = output.itemsize
