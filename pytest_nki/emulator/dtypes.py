@@ -71,6 +71,8 @@ float4_e2m1fn_x4 = NkiType("float4_e2m1fn_x4", 2, "packed")
 
 TYPES = {each.name: each for each in list(globals().values()) if isinstance(each, NkiType)}
 TYPES["bool_"] = bool_
+FLOATS = tuple(each for each in TYPES.values() if each.is_float)
+INTEGERS = tuple(each for each in TYPES.values() if each.is_integer)
 
 
 def find_type(candidate: object) -> NkiType | None:

@@ -16,7 +16,14 @@ from pytest_nki.core.device import HBM_BYTES
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.text import byte_size
 from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
-from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF, Label, MemoryRegion, Watcher
+from pytest_nki.emulator.memory.storage import (
+    PARTITIONS,
+    SBUF,
+    Label,
+    MemoryRegion,
+    Watcher,
+    partitions_taken,
+)
 from pytest_nki.emulator.state import Core
 
 if TYPE_CHECKING:
@@ -33,8 +40,7 @@ def capacity_of(core: Core, buffer: MemoryRegion) -> int:
 
 def quadrant_share(label: Label) -> float:
     """Tiles of up to 32 or 64 partitions can be stacked in the same columns."""
-    partitions = label.shape[0]
-    return 0.25 if partitions <= 32 else 0.5 if partitions <= 64 else 1.0
+    return partitions_taken(label.shape[0]) / PARTITIONS
 
 
 def check_tile(core: Core, label: Label) -> tuple[Watcher, ...]:

@@ -7,7 +7,15 @@ from typing import Any
 from pytest_nki.core.text import plural
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.findings import refuse, report, rule
-from pytest_nki.emulator.memory.storage import HBM, ON_CHIP, PSUM, SBUF, MemoryRegion
+from pytest_nki.emulator.memory.storage import (
+    HBM,
+    ON_CHIP,
+    PARTITIONS,
+    PSUM,
+    SBUF,
+    MemoryRegion,
+    partitions_taken,
+)
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
 
@@ -64,9 +72,9 @@ def check_start_partition(name: str, tile: NkiTensor) -> None:
     if not (tile.on_chip and (tile.offset or tile.storage.start)):
         return
     count, start = tile.shape[0], tile.start_partition
-    alignment = 32 if count <= 32 else 64 if count <= 64 else 128
+    alignment = partitions_taken(count)
     if start % alignment:
-        allowed = " or ".join(map(str, range(0, 128, alignment)))
+        allowed = " or ".join(map(str, range(0, PARTITIONS, alignment)))
         report(
             "start-partition",
             f"{_operand(name)} starts at partition {start}, but a compute engine can reach "

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.checks.capacity import capacity_of, quadrant_share
+from pytest_nki.emulator.checks.capacity import capacity_of
 from pytest_nki.emulator.checks.definedness import UNWRITTEN
 from pytest_nki.emulator.findings import refuse, report, rule
 from pytest_nki.emulator.memory.shadow import MARK, Box, Marks, Pick, marked, marks_of
@@ -25,6 +25,7 @@ from pytest_nki.emulator.memory.storage import (
     Label,
     MemoryRegion,
     Storage,
+    partitions_taken,
 )
 from pytest_nki.emulator.memory.views import whole_number
 from pytest_nki.emulator.state import Core, Site
@@ -168,7 +169,7 @@ def placed_bytes(core: Core, buffer: MemoryRegion) -> int:
 
 
 def _check_alignment(label: Label, partition: int, byte: int) -> None:
-    alignment = int(PARTITIONS * quadrant_share(label))
+    alignment = partitions_taken(label.shape[0])
     if partition % alignment:
         rule(
             "start-partition",

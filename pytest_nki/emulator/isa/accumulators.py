@@ -14,15 +14,14 @@ from pytest_nki.emulator.isa.constants import reduce_cmd
 from pytest_nki.emulator.isa.engine_rules import current_instruction
 from pytest_nki.emulator.isa.lanes import Lanes, check_exact, combine, garbage
 from pytest_nki.emulator.memory.shadow import MARK
+from pytest_nki.emulator.memory.storage import PARTITIONS
 from pytest_nki.emulator.state import current_core
-
-_LANES = 128
 
 
 class Accumulator:
     def __init__(self) -> None:
-        self._values = np.zeros((_LANES, 1), np.float32)
-        self._undefined = np.zeros((_LANES, 1), MARK)
+        self._values = np.zeros((PARTITIONS, 1), np.float32)
+        self._undefined = np.zeros((PARTITIONS, 1), MARK)
         self._lanes_set = 0
 
     def held(self, lanes: int) -> Lanes:

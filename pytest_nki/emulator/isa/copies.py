@@ -27,7 +27,7 @@ from pytest_nki.emulator.isa.engine_rules import (
 )
 from pytest_nki.emulator.memory.access import read, write
 from pytest_nki.emulator.memory.addressing import ColumnOffsets
-from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM
+from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, QUADRANT, partitions_taken
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.memory.views import whole_number
 from pytest_nki.emulator.state import current_core
@@ -35,7 +35,6 @@ from pytest_nki.emulator.state import current_core
 __all__ = ["nc_stream_shuffle", "tensor_copy", "tensor_copy_predicated"]
 
 _UNKNOWN = Engine.unknown
-_QUADRANT = 32
 _UNCHANGED = 255
 
 
@@ -103,17 +102,14 @@ def nc_stream_shuffle(
     check_same_dtype(dst=dst, src=src)
     _check_quadrants(dst=dst, src=src)
     mask = np.array([whole_number(each, "each entry of shuffle_mask") for each in shuffle_mask])
-    if (
-        len(mask) != _QUADRANT
-        or not ((mask >= 0) & (mask < _QUADRANT) | (mask == _UNCHANGED)).all()
-    ):
+    if len(mask) != QUADRANT or not ((mask >= 0) & (mask < QUADRANT) | (mask == _UNCHANGED)).all():
         refuse(
             "tile-shape",
             f"shuffle_mask needs 32 entries, each from 0 to 31 or 255, but it is {mask.tolist()}",
         )
-    quadrants, positions = np.divmod(np.arange(dst.shape[0]), _QUADRANT)
+    quadrants, positions = np.divmod(np.arange(dst.shape[0]), QUADRANT)
     changed = mask[positions] != _UNCHANGED
-    sources = quadrants * _QUADRANT + mask[positions]
+    sources = quadrants * QUADRANT + mask[positions]
     outside = changed & (sources >= src.shape[0])
     sources[outside | ~changed] = 0
     values, undefined = lanes.read_rows(src)
@@ -127,7 +123,7 @@ def nc_stream_shuffle(
 def _check_quadrants(**tiles: NkiTensor) -> None:
     """Source: nc_stream_shuffle, constraint 3. The larger tile decides for both."""
     count = max(tile.shape[0] for tile in tiles.values())
-    alignment = 32 if count <= 32 else 64 if count <= 64 else 128
+    alignment = partitions_taken(count)
     for name, tile in tiles.items():
         if tile.start_partition % alignment:
             rule(

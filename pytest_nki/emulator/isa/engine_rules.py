@@ -22,7 +22,7 @@ from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import needs_generation, runs_on
 from pytest_nki.emulator.isa.constants import engine as Engine
 from pytest_nki.emulator.memory.addressing import ColumnOffsets
-from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
 
@@ -176,7 +176,7 @@ def are_alike(dst: Any, source: Any) -> bool:
         and dst.on_chip
         and source.on_chip
         and dst.dynamic is source.dynamic is None
-        and (dst.shape[0] == 128 or not (dst.start_partition or source.start_partition))
+        and (dst.shape[0] == PARTITIONS or not (dst.start_partition or source.start_partition))
     )
 
 

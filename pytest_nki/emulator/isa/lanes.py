@@ -20,7 +20,7 @@ from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.isa.engine_rules import check_direct, check_free_size, current_instruction
 from pytest_nki.emulator.memory.access import read, write
 from pytest_nki.emulator.memory.shadow import MARK
-from pytest_nki.emulator.memory.storage import Label
+from pytest_nki.emulator.memory.storage import PARTITIONS, Label
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
 
@@ -138,7 +138,7 @@ def check_column(name: str, tile: NkiTensor, data: NkiTensor) -> None:
         and tile.shape == (data.shape[0], 1)
         and tile.on_chip
         and tile.dynamic is None
-        and (tile.shape[0] == 128 or not tile.start_partition)
+        and (tile.shape[0] == PARTITIONS or not tile.start_partition)
     ):
         check_tiles(**{"data": data, name: tile})
         check_direct(**{name: tile})

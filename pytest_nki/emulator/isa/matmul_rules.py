@@ -9,13 +9,12 @@ from pytest_nki.emulator.dtypes import bfloat16, float32
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import needs_generation
 from pytest_nki.emulator.memory.layout import reach
-from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM, PSUM_BANK_BYTES, SBUF
+from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM, PSUM_BANK_BYTES, QUADRANT, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
 
 __all__: list[str] = []
 
-QUADRANT = 32
 _BANK_COLUMNS = PSUM_BANK_BYTES // float32.itemsize
 
 

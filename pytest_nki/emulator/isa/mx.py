@@ -18,9 +18,8 @@ from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.instruction import count_matmul, instruction
 from pytest_nki.emulator.isa import matmul_rules
 from pytest_nki.emulator.isa.matmul import multiply
-from pytest_nki.emulator.isa.matmul_rules import QUADRANT
 from pytest_nki.emulator.memory.access import read, write, write_matmul
-from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
+from pytest_nki.emulator.memory.storage import PARTITIONS, QUADRANT, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
 
 __all__ = ["nc_matmul_mx", "quantize_mx"]

@@ -29,11 +29,9 @@ from pytest_nki.emulator.state import current_core
 
 __all__ = ["dropout", "rand2", "rand_get_state", "rand_set_state", "rng", "set_rng_seed"]
 
-_INTEGERS = [each for each in dtypes.TYPES.values() if each.is_integer]
-_FLOATS = [each for each in dtypes.TYPES.values() if each.is_float]
 _RAND2_TYPES = [
     each
-    for each in (*_INTEGERS, *_FLOATS)
+    for each in (*dtypes.INTEGERS, *dtypes.FLOATS)
     if each not in (dtypes.float8_e4m3fn, dtypes.float8_e8m0fnu)
 ]
 # Source: rand_set_state.
@@ -58,7 +56,7 @@ def generator_of(engine: Engine) -> LaneGenerator:
 @instruction("vector")
 def rng(dst: NkiTensor, engine: Engine = Engine.vector, name: str | None = None) -> None:
     check_direct_tiles(dst=dst)
-    check_dtype("dst", dst, _INTEGERS)
+    check_dtype("dst", dst, dtypes.INTEGERS)
     engine = _chosen(engine, Engine.vector, dst=dst)
     if engine is Engine.gpsimd:
         needs_generation(3, "rng on the GpSimd Engine")
@@ -86,7 +84,7 @@ def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None)
     check_same_free_size(dst=dst, data=data)
     check_same_dtype(dst=dst, data=data)
     if isinstance(prob, NkiTensor):
-        check_dtype("prob", prob, _FLOATS if data.dtype.is_float else [dtypes.float32])
+        check_dtype("prob", prob, dtypes.FLOATS if data.dtype.is_float else [dtypes.float32])
     chance, chance_undefined = lanes.read_scalar("prob", prob, data, any_dtype=True)
     values, undefined = lanes.read_rows(data)
     kept = generator_of(Engine.vector).uniform(*values.shape) >= chance

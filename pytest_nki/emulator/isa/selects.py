@@ -40,9 +40,8 @@ __all__ = ["affine_select", "iota", "range_select", "select_reduce"]
 _MAXIMUM = OPERATORS["maximum"]
 _RANGE_COMPARISONS = operators_named("equal less less_equal greater greater_equal")
 _COMMANDS = (Command.idle, Command.reset, Command.reduce, Command.reset_reduce)
-_FLOATS = [each for each in dtypes.TYPES.values() if each.is_float]
 _NARROW_INTEGERS = [dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.bool_]
-_SELECTABLE = [each for each in (*_FLOATS, *_NARROW_INTEGERS) if each is not dtypes.tfloat32]
+_SELECTABLE = [each for each in (*dtypes.FLOATS, *_NARROW_INTEGERS) if each is not dtypes.tfloat32]
 _OLD_ORDER = ("offset", "channel_multiplier", "on_true_tile", "on_false_value", "cmp_op", "name")
 
 
@@ -122,7 +121,7 @@ def range_select(
 ) -> None:
     check_direct_tiles(dst=dst, on_true_tile=on_true_tile)
     check_same_free_size(dst=dst, on_true_tile=on_true_tile)
-    check_dtype("on_true_tile", on_true_tile, _FLOATS)
+    check_dtype("on_true_tile", on_true_tile, dtypes.FLOATS)
     fill = lanes.constant("on_false_value", on_false_value)
     if fill != FLOAT32_MIN:
         rule(
@@ -167,7 +166,7 @@ def select_reduce(
     if predicate.buffer is PSUM and on_true.buffer is PSUM:
         report_both_in_psum("on_true", "predicate")
     if isinstance(reduce_res, NkiTensor):
-        check_dtype("reduce_res", reduce_res, _FLOATS)
+        check_dtype("reduce_res", reduce_res, dtypes.FLOATS)
     choices = [read_floats(on_true), read_scalar("on_false", on_false, on_true, any_dtype=True)]
     results = select(lanes.read_rows(predicate), *(choices[::-1] if reverse_pred else choices))
     _write_with_maximum(dst, results, reduce_op, reduce_res, reduce_cmd)

@@ -8,9 +8,9 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.findings import not_emulated, refuse
 from pytest_nki.emulator.legacy.assignment import assign
 from pytest_nki.emulator.legacy.indices import Index
-from pytest_nki.emulator.legacy.subscripts import position_of, span_of, spelled_out
+from pytest_nki.emulator.legacy.subscripts import position_of, span_of
 from pytest_nki.emulator.legacy.views import unreachable
-from pytest_nki.emulator.memory.indexing import DynamicSlice
+from pytest_nki.emulator.memory.indexing import DynamicSlice, spelled_out
 from pytest_nki.emulator.memory.tensor import NkiTensor
 
 

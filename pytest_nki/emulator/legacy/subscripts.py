@@ -6,25 +6,10 @@ from pytest_nki.emulator.findings import refuse, rule, rule_or_refusal
 from pytest_nki.emulator.legacy.indices import Index, common_shape
 from pytest_nki.emulator.legacy.views import repeats_collapsed, select
 from pytest_nki.emulator.memory.addressing import check_index_tile
-from pytest_nki.emulator.memory.indexing import DynamicSlice
+from pytest_nki.emulator.memory.indexing import DynamicSlice, spelled_out
 from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.memory.views import whole_number
-
-_ALL = slice(None)
-
-
-def spelled_out(owner: Any, key: Any) -> list[Any]:
-    """One part for each dimension of ``owner.shape``, and None where a dimension is added."""
-    parts = list(key) if isinstance(key, tuple) else [key]
-    rank = len(owner.shape)
-    dots = [place for place, part in enumerate(parts) if part is ...]
-    given = sum(part is not None for part in parts) - len(dots)
-    if given > rank or len(dots) > 1:
-        refuse("tile-shape", f"{owner!r} has {rank} dimensions, but {given} indices")
-    at = dots[0] if dots else len(parts)
-    parts[at : at + 1] = [_ALL] * (rank - given)
-    return parts
 
 
 def span_of(part: slice, size: int) -> range:

@@ -4,6 +4,7 @@ Unlike NumPy, NKI does not clip a slice that runs past the end: the compiler and
 both report "Out-of-bound access for tensor".
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -35,10 +36,13 @@ def ds(start: Any, size: int) -> slice | DynamicSlice:
 
 def index(tensor: "NkiTensor", key: Any) -> "NkiTensor":
     __tracebackhide__ = True
-    parts = key if type(key) is tuple else (key,)
+    parts: Sequence[Any] = key if type(key) is tuple else (key,)
     sizes, steps = tensor.shape, tensor.strides
     if len(parts) != len(sizes) or any(part is ... or part is None for part in parts):
-        parts = _spelled_out(tensor, parts)
+        adds_first = bool(parts) and parts[0] is None
+        parts = spelled_out(tensor, parts)
+        if adds_first and (tensor.on_chip or tensor.dynamic):
+            refuse("tile-shape", f"no dimension can come before the first of {tensor!r}")
     offset, dynamic = tensor.offset, tensor.dynamic
     fixed_axes = dynamic.fixed_axes if dynamic else 0
     shape, strides = [], []
@@ -106,16 +110,17 @@ def select(self: "NkiTensor", dim: int, index: Any) -> "NkiTensor":
     return self[(*[_ALL] * axis, index)]
 
 
-def _spelled_out(tensor: "NkiTensor", parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    """One part for each dimension, and ``None`` where a dimension is added."""
-    dots = [position for position, part in enumerate(parts) if part is ...]
-    given = sum(part is not ... and part is not None for part in parts)
-    if given > len(tensor.shape) or len(dots) > 1:
-        refuse("tile-shape", f"{tensor!r} has {len(tensor.shape)} dimensions, but {given} indices")
-    if parts and parts[0] is None and (tensor.on_chip or tensor.dynamic):
-        refuse("tile-shape", f"no dimension can come before the first of {tensor!r}")
+def spelled_out(owner: Any, key: Any) -> list[Any]:
+    """One part for each dimension of ``owner.shape``, and None where a dimension is added."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    rank = len(owner.shape)
+    dots = [place for place, part in enumerate(parts) if part is ...]
+    given = sum(part is not None for part in parts) - len(dots)
+    if given > rank or len(dots) > 1:
+        refuse("tile-shape", f"{owner!r} has {rank} dimensions, but {given} indices")
     at = dots[0] if dots else len(parts)
-    return (*parts[:at], *[_ALL] * (len(tensor.shape) - given), *parts[at + 1 :])
+    parts[at : at + 1] = [_ALL] * (rank - given)
+    return parts
 
 
 def _position(tensor: "NkiTensor", axis: int, part: Any) -> int:

@@ -16,9 +16,15 @@ if TYPE_CHECKING:
     from pytest_nki.emulator.state import Core
 
 PARTITIONS = 128
+QUADRANT = 32
 PSUM_BANK_BYTES = 2048
 
 _ASSIGNED_NAME = re.compile(r"\s*([\w.]+(?:\[[^=]*\])?)\s*(?::[^=]+)?=(?!=)")
+
+
+def partitions_taken(count: int) -> int:
+    """A tile takes a quadrant, a half or the whole, and starts at a multiple of that."""
+    return QUADRANT if count <= QUADRANT else 64 if count <= 64 else PARTITIONS
 
 
 class MemoryRegion(Enum):
