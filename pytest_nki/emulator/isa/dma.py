@@ -10,13 +10,15 @@ from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, operator_of
 from pytest_nki.emulator.checks.definedness import either, moved
 from pytest_nki.emulator.checks.operands import check_member
-from pytest_nki.emulator.findings import refuse, rule
+from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import count_dma, instruction
 from pytest_nki.emulator.isa import constants, dma_rules
 from pytest_nki.emulator.isa.lanes import check_exact, check_fit_float32, is_wide_integer
 from pytest_nki.emulator.memory.access import in_bounds, read, write
+from pytest_nki.emulator.memory.addressing import VectorOffset
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.state import current_core
 
 __all__ = ["dma_compute", "dma_copy"]
 
@@ -103,6 +105,8 @@ def dma_compute(
         dma_rules.check_skip_is_indirect(dst, *srcs)
         where = _reachable(dst, *srcs)
     add_up(dst, srcs, scales, where)
+    if unique_indices:
+        _check_scatter_is_unique(dst)
     _count(dst, srcs, where)
 
 
@@ -229,6 +233,24 @@ def _check_read_modify_write(dst: NkiTensor, srcs: Sequence[NkiTensor], unique: 
             "unsupported-on-device",
             "an indirect dma_compute adds one tensor to `dst`, between HBM and SBUF",
             "pass two sources, one of them the same view as `dst`",
+        )
+
+
+def _check_scatter_is_unique(dst: NkiTensor) -> None:
+    """A warning, since the rows that collide may be padding that nothing reads."""
+    if not isinstance(dst.dynamic, VectorOffset):
+        return
+    core = current_core()
+    if core.rehearsing or core.run.faulted or core.run.launch.mode == "compile":
+        return  # the indices are not the ones that a device would see
+    repeated = dst.dynamic.repeated_indices(dst)
+    if repeated.size:
+        warn(
+            "unsupported-on-device",
+            f"dma_compute needs unique scatter indices, but index {repeated[0]} is repeated",
+            "add up the rows that share an index first, or scatter them in separate instructions; "
+            "give padding an index outside the tensor, with oob_mode=nisa.oob_mode.skip",
+            notes=["the emulator adds only the last of those rows"],
         )
 
 

@@ -163,6 +163,12 @@ class VectorOffset(_Offset):
         valid: Array = self._valid(view, self._indices(view), 1)
         return valid.reshape(-1, *[1] * (len(view.shape) - 1))
 
+    def repeated_indices(self, view: "NkiTensor") -> Array:
+        """The indices inside the tensor that more than one row has."""
+        indices = np.sort(self._indices(view))
+        repeated: Array = indices[1:][indices[1:] == indices[:-1]]
+        return repeated[self._valid(view, repeated, 1)] if repeated.size else repeated
+
     def _window(self, view: "NkiTensor", indices: Array) -> "tuple[NkiTensor, Any] | None":
         lowest, highest = int(indices.min()), int(indices.max())
         if view.on_chip or not (self._valid(view, lowest, 1) and self._valid(view, highest, 1)):

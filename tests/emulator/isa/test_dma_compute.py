@@ -73,6 +73,25 @@ def test_read_modify_write(kernel, rows, mode):
     assert_same_bits(result, scattered if kernel is scatter_add else gathered)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "rows", "mode", "warns"),
+    [
+        (scatter_add, [3, 0, 3], "run", True),
+        (scatter_add, [3, 0, 4], "run", False),
+        (scatter_add, [5, 0, 5], "run", False),  # both are skipped
+        (scatter_add, [3, 0, 3], "compile", False),
+        (gather_add, [3, 0, 3], "run", False),
+    ],
+)
+def test_a_scatter_warns_of_a_repeated_index(kernel, rows, mode, warns):
+    rows = np.array(rows, np.int32)[:, None]
+    result = launch(kernel, normal(5, 4), rows, normal(3, 4), nisa.oob_mode.skip, mode=mode)
+    assert [(each.severity, each.code) for each in result.diagnostics] == [
+        ("warning", "unsupported-on-device")
+    ] * warns
+    assert all("index 3 is repeated" in each.message for each in result.warnings)
+
+
 @pytest.mark.parametrize("kernel", [scatter_add, gather_add])
 def test_an_index_outside_faults(kernel):
     rows = np.array([[5]], np.int32)

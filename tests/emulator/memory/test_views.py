@@ -288,3 +288,18 @@ def test_a_pattern_that_steps_by_the_width_of_its_slice_warns():
     assert [(each.code, each.severity) for each in result.diagnostics] == [
         ("tile-shape", "warning")
     ]
+
+
+def test_a_negative_start_of_ds_counts_from_the_end():
+    x = numbered(2, 5)
+    assert np.array_equal(run(lambda x: copied_out(x[:, nl.ds(-3, 2)]), x), x[:, -3:-1])
+
+
+def test_a_broadcast_dst_keeps_one_of_its_values():
+    def kernel(x):
+        column = nl.ndarray((2, 1), x.dtype)
+        nisa.tensor_copy(column.broadcast(1, 4), load(x))
+        return store(column)
+
+    x = numbered(2, 4)
+    assert (run(kernel, x) == x).any(axis=1).all()

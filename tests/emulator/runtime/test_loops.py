@@ -128,3 +128,14 @@ def test_static_ranges_are_ranges():
     assert list(nl.affine_range(3)) == [0, 1, 2]
     assert list(nl.sequential_range(1, 7, 2)) == [1, 3, 5]
     assert list(nl.static_range(start=2, stop=0, step=-1)) == [2, 1]
+
+
+def test_break_leaves_a_dynamic_loop():
+    def kernel(total):
+        tile = load(total)
+        for _ in nl.dynamic_range(5):
+            nisa.tensor_scalar(tile, tile, nl.add, 1.0)
+            break
+        return store(tile)
+
+    assert run(kernel, scalar(0)).item() == 1
