@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pytest_nki.core import sdk_jit
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel_api import uses_legacy_api
 
@@ -41,8 +42,7 @@ def resolve_kernel(candidate: Any) -> Kernel:
             f"the kernel must be a function, but it is {shown}",
             "pass the kernel and then its arguments: nki_run(kernel, a, b)",
         )
-    sdk_package = type(candidate).__module__.partition(".")[0]
-    if sdk_package in ("nki", "neuronxcc"):
+    if sdk_package := sdk_jit.maker_of(candidate):
         return _from_sdk(candidate, legacy=sdk_package == "neuronxcc")
     if isinstance(candidate, functools.partial):
         inner = resolve_kernel(candidate.func)
@@ -69,9 +69,8 @@ def _unless_runnable(candidate: Any) -> str:
 
 
 def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:
-    # AWS documents neither attribute, so either will do.
-    function = getattr(jitted, "func", None) or getattr(jitted, "__wrapped__", None)
-    if not callable(function):
+    function = sdk_jit.function_in(jitted)
+    if function is None:
         raise setup_error(
             "bad-argument",
             f"cannot find the Python function inside this {type(jitted).__name__}",
@@ -79,6 +78,5 @@ def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:
         )
     if legacy:
         return Kernel(function, legacy=True, grid=tuple(getattr(jitted, "grid", None) or ()))
-    lnc = getattr(jitted, "lnc", None)
     # The SDK's default of 1 cannot be told from kernel[1], and must not beat nki_options(lnc=2).
-    return Kernel(function, lnc=lnc if isinstance(lnc, int) and lnc != 1 else None)
+    return Kernel(function, lnc=2 if sdk_jit.is_for_two_cores(jitted, function) else None)

@@ -1,13 +1,14 @@
 """What must hold for results from a device to be trusted."""
 
 import ml_dtypes
+import nki
 import nki.isa as nisa
 import nki.language as nl
 import numpy as np
 import pytest
 
 from pytest_nki import NkiCompileError, NkiRuntimeError, nki_devices, nki_options
-from tests.neuron.kernels import copy, gather, in_hbm, in_sbuf, overwrite, picky, swap
+from tests.neuron.kernels import copy, filled, gather, in_hbm, in_sbuf, overwrite, picky, swap
 
 X = np.arange(128 * 16, dtype=np.float32).reshape(128, 16) % 15
 ROWS = np.arange(64, dtype=np.int32).reshape(64, 1)
@@ -69,6 +70,16 @@ def test_tensors_inside_a_tuple_are_found_by_name(nki_run):
 def test_values_are_not_compiled_in(nki_compile):
     compiled = nki_compile(copy, X)
     np.testing.assert_array_equal(compiled(-X), -X)
+
+
+@nki.jit
+def counts_its_cores(source):
+    return in_hbm(filled(source.shape, nl.num_programs(), source.dtype))
+
+
+@nki_devices("trn2", "trn3")
+def test_the_brackets_of_the_sdks_jit_are_seen(nki_run):
+    assert [nki_run(each, X).max() for each in (counts_its_cores, counts_its_cores[2])] == [1, 2]
 
 
 @nki_devices("trn2", "trn3")

@@ -13,6 +13,7 @@ import numpy as np
 from pytest_nki.core.dtypes import Array, dtype_name
 from pytest_nki.core.errors import NkiSetupError
 from pytest_nki.core.kernel import Kernel, resolve_kernel
+from pytest_nki.core.sdk_jit import maker_of
 from pytest_nki.core.torch_tensors import is_torch_tensor, to_numpy
 from pytest_nki.core.transport.graph import Graph
 from pytest_nki.core.transport.origins import OWN_PACKAGE, package_of, travels_as_source
@@ -186,7 +187,8 @@ def _encode_library_object(graph: Graph, value: Any, where: str) -> Encoded:
 
 
 def _as_jitted(value: object) -> Kernel | None:
-    if not callable(value) or isinstance(value, type | FunctionType) or not belongs_to_nki(value):
+    is_nki_object = belongs_to_nki(value) and not isinstance(value, type | FunctionType)
+    if not callable(value) or not (is_nki_object or maker_of(value)):
         return None
     try:
         kernel = resolve_kernel(value)
