@@ -1,19 +1,19 @@
 """A kernel that is compiled once and called many times."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytest_nki.backends.arguments import bind
 from pytest_nki.backends.caller import Caller
-from pytest_nki.core.dtypes import describe_tensor, dtype_named
+from pytest_nki.core.dtypes import describe_tensor
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.launch import LaunchResult, TensorSpec
+from pytest_nki.core.launch import ALIAS_SUFFIX, LaunchResult, TensorSpec
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.torch_tensors import is_torch_tensor, to_numpy
-from pytest_nki.diagnostics.neff import NeffTensor, read_neff
+from pytest_nki.diagnostics.neff import read_neff
 
 
 class CompiledKernel:
@@ -68,10 +68,13 @@ def from_source(
                 bound.arguments[name] = value
         return caller.launch(kernel, bound.args, bound.kwargs, compiled=result.compiled).outputs
 
-    return CompiledKernel(run, result.neff, folder, result.input_specs, result.output_specs)
+    inputs = {name.removesuffix(ALIAS_SUFFIX): spec for name, spec in result.input_specs.items()}
+    return CompiledKernel(run, result.neff, folder, inputs, result.output_specs)
 
 
 def from_neff(caller: Caller, path: Path) -> CompiledKernel:
+    from pytest_nki.backends.neuron.program import tensor_specs
+
     info = read_neff(path)
 
     def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -84,12 +87,8 @@ def from_neff(caller: Caller, path: Path) -> CompiledKernel:
         options = replace(caller.options, lnc=info.lnc)
         return caller.launch(None, (), kwargs, neff=path, options=options).outputs
 
-    inputs, outputs = _specs(info.inputs), _specs(info.outputs)
+    inputs, outputs = tensor_specs(info.inputs), tensor_specs(info.outputs)
     return CompiledKernel(run, path, lambda: path.parent, inputs, outputs)
-
-
-def _specs(tensors: Iterable[NeffTensor]) -> dict[str, TensorSpec]:
-    return {each.name: TensorSpec(each.shape, dtype_named(each.dtype)) for each in tensors}
 
 
 def _is_tensor(leaf: Any) -> bool:

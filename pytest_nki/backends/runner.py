@@ -119,6 +119,7 @@ class Runner:
         if compiled is not launch.compiled:
             result.neff_cached = compiled.neff_cached
             result.diagnostics += compiled.warnings
+            result.notices += compiled.notices
         result.versions = compiled.versions | result.versions
         return result
 

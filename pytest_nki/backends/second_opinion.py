@@ -8,7 +8,7 @@ import numpy as np
 from pytest_nki.backends.protocol import Backend
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError
-from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.launch import Launch, LaunchResult, Mode
 from pytest_nki.core.nesting import map_leaves
 
 _NAN = "NRT_EXEC_COMPLETED_WITH_NUM_ERR"
@@ -33,14 +33,14 @@ def with_own_inputs(launch: Launch) -> Launch:
 
 
 def emulate(
-    emulator: Backend, launch: Launch, seconds: float = _REPLAY_SECONDS
+    emulator: Backend, launch: Launch, seconds: float = _REPLAY_SECONDS, mode: Mode = "run"
 ) -> tuple[Launch, LaunchResult]:
     """Run a copy of the launch. The copy is returned too, for the arguments that it wrote."""
     twin = replace(
         with_own_inputs(launch),
         device=replace(launch.device, backend=emulator.name),
         options=replace(launch.options, timeout=seconds),
-        mode="run",
+        mode=mode,
         compiled=None,
     )
     try:

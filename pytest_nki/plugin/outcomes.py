@@ -125,6 +125,12 @@ def _decode_escaped(item: pytest.Item, raised: BaseException | None) -> NkiError
     diagnostic = decode_escaped(raised, captured_output(item))
     if diagnostic is None:
         return None
+    if "holds the NeuronCores" in diagnostic.message:
+        from pytest_nki.backends.neuron.leases import is_holding_a_core
+
+        if is_holding_a_core():
+            diagnostic.notes.append("the worker of an earlier nki_run holds a core of this host")
+            diagnostic.help = ["call this kernel through nki_run too, or in a pytest of its own"]
     state = state_of(item)
     state.add_advice(diagnostic, None)
     state.remember(diagnostic)

@@ -1,9 +1,11 @@
 """The routes to a NEFF, the isolation of each compile, and why one fails."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from pytest_nki.backends.neuron import progress
+from pytest_nki.diagnostics.neff import read_neff
 from tests.neuron.bench import X, is_alive
 from tests.neuron.kernels import copy, picky, victim
 
@@ -50,15 +52,24 @@ def test_a_changed_private_interface_falls_back_to_the_documented_route(cold):
     assert not cold.host.events("init")
 
 
+def test_a_private_interface_that_loses_the_lnc_is_not_trusted(cold):
+    cold.host.change(private_interface="forgets the LNC")
+    assert read_neff(cold.passes(copy, X, mode="compile", lnc=2).neff).lnc == 2
+
+
 def test_an_sdk_that_cannot_compile_without_a_core_gets_a_leased_one(cold):
     cold.host.change(private_interface="absent", runtime_before_compiling=True)
     np.testing.assert_array_equal(cold.passes(copy, X).outputs, X)
     assert [started["cores"] for started in cold.host.events("init")] == [[0], [0]]
+    error = cold.fails(copy, X, mode="compile", device="trn3")
+    assert error.message.startswith("this SDK compiles only where it can run")
 
 
 def test_a_neff_in_a_format_that_we_cannot_read_still_runs(cold):
     cold.host.change(private_interface="absent", compile={"copy": "new-format"})
-    np.testing.assert_array_equal(cold.passes(copy, X).outputs, X, strict=True)
+    tiny = X.astype(ml_dtypes.float8_e4m3)  # which the runtime calls int8
+    result = cold.passes(copy, tiny)
+    assert (result.outputs.dtype, result.outputs.tobytes()) == (tiny.dtype, tiny.tobytes())
 
 
 def test_a_code_found_only_in_the_compilers_log_is_reported_and_never_cached(cold):

@@ -54,6 +54,19 @@ def test_neuron_ls_counts_logical_cores(root):
     assert find_hardware(root) == Hardware("trn2", chips, "neuron-ls")
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"neuroncore_ids": [0, 1, 2, 3], "neuron_processes": [{"command": "vllm"}]},
+        {"nc_count": 8, "logical_neuroncore_config": 2},
+    ],
+)
+def test_a_listed_device_counts_whichever_keys_it_has(root, keys):
+    neuron_ls(root, json.dumps([{"instance_type": "trn2.3xlarge"} | keys]))
+    assert find_hardware(root) == Hardware("trn2", (Chip(0, 0, 8),), "neuron-ls")
+
+
 def test_an_older_neuron_ls_names_no_family(root):
     old = {"neuron_device": 0, "nc_count": 2, "memory_size": 32 * GIB, "connected_to": None}
     neuron_ls(root, json.dumps([old]))
@@ -64,9 +77,7 @@ def test_an_older_neuron_ls_names_no_family(root):
     assert find_hardware(root) == Hardware("inf2", (Chip(0, 0, 2),), "neuron-ls")
 
 
-@pytest.mark.parametrize(
-    "said", ["", "[]", "not json", '{"a": 1}', "[1]", '[{"neuron_device": 0}]']
-)
+@pytest.mark.parametrize("said", ["", "[]", "not json", '{"a": 1}', "[1]", '[{"nc_count": "x"}]'])
 def test_sysfs_answers_when_neuron_ls_does_not(root, said):
     neuron_ls(root, said)
     sysfs(root, 0, "Trn2", node=False)  # not given to this container

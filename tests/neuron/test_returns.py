@@ -62,3 +62,39 @@ def test_what_the_sdk_reported_wins_unless_the_runtime_has_other_names():
     returns = Returns([], Layout(True, ("b", None, "a")))
     assert returns.layout(["a", "b"], []) == Layout(True, ("b", None, "a"))
     assert returns.layout(["output0"], []) == Layout(False, ("output0",))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "output_of", "expected"),
+    [
+        (["output_0", "state"], {"state": "state"}, (None, "state", "output_0")),
+        (["output_2", "state"], {"state": "state"}, (None, "state", "output_2")),
+        (["output_1", "output_0"], {"state": "output_0"}, (None, "output_0", "output_1")),
+        (["output_1", "output_0"], {}, (None, "output_0", "output_1")),
+        (
+            ["log", "output_0", "state"],
+            {"state": "state", "log": "log"},
+            (None, "state", "output_0"),
+        ),
+        (["output_0"], {}, None),
+    ],
+)
+def test_a_trace_fits_however_the_outputs_are_numbered(outputs, output_of, expected):
+    layout = Returns(traced=Layout(True, (None, "state", ""))).as_traced(outputs, output_of)
+    assert (layout and layout.items) == expected
+
+
+def test_only_a_doubt_costs_a_trace():
+    def doubts(function, *outputs):
+        return Returns(return_statements(function)).leave_doubt(outputs)
+
+    assert not doubts(misleading_names, "output_0", "output_1")
+    assert doubts(misleading_names, "output_0")  # the other is None
+    assert doubts(misleading_names)  # the NEFF cannot be read
+    assert doubts(through_a_helper, "output_0")
+
+
+def test_a_tuple_that_the_sdk_reported_is_not_cut_down_to_fit_the_source():
+    reported = Layout(True, ("state", "output_0"))
+    returns = Returns(return_statements(through_a_helper), reported)
+    assert returns.layout(["state", "output_0"], ["state"]) == reported

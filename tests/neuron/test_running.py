@@ -55,6 +55,26 @@ def test_outputs_come_in_order_with_their_dtypes_and_written_arguments_change(
     assert len(cold.host.events("init")) == 1  # the compiler's process never had a core
 
 
+@pytest.mark.parametrize("private_interface", ["present", "absent"])
+def test_a_tuple_that_a_helper_makes_comes_back_whole(cold, private_interface):
+    def helper(target, source):
+        before, absent = in_hbm(in_sbuf(target)), None
+        nisa.dma_copy(dst=target, src=in_sbuf(source))
+        return absent, target, before
+
+    def kernel(target, source):
+        return helper(target, source)
+
+    cold.host.change(private_interface=private_interface)
+    for cached in (False, True):
+        target = np.ones_like(X)
+        result = cold.passes(kernel, target, X)
+        absent, written, before = result.outputs
+        assert (result.neff_cached, absent, written is target) == (cached, None, True)
+        np.testing.assert_array_equal([target, before], [X, np.ones_like(X)])
+        cold.backend._compiler.close()  # so that the next launch reads the stored entry
+
+
 def test_an_argument_that_the_neff_does_not_list_as_written_changes_too(bench):
     def kernel(target, source):
         nisa.dma_copy(dst=target, src=in_sbuf(source))

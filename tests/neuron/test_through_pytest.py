@@ -102,6 +102,8 @@ def test_the_examples_end_the_same_on_both_back_ends(
         options = []
     emulated = run_examples(pytester, files, "--nki-backend=emulator")
     assert not host.events("init")
+    # The stand-in computes as the emulator does, so only this shows whose nki the worker had.
+    assert len(host.events("import")) == (sdk == "own")
     assert {"PASSED", "XFAIL"} <= set(emulated.values())
     assert run_examples(pytester, files, "--nki-require=neuron", *options) == emulated
 
@@ -157,13 +159,47 @@ def test_each_missing_part_is_named_once(
     assert sum("help:" in line and fix in line for line in result.outlines) == 1
 
 
-def test_a_direct_call_that_holds_the_cores_is_named(pytester, project, host, monkeypatch):
+@pytest.mark.parametrize(
+    ("listed", "words"),
+    [(True, "this pytest process itself holds the"), (False, "it may be this pytest process")],
+)
+def test_a_direct_call_that_holds_the_cores_is_named(
+    pytester, project, host, monkeypatch, listed, words
+):
+    host.change(lists_processes=listed)
     monkeypatch.setenv("PYTHONPATH", host.with_sdk_in_own_interpreter()["PYTHONPATH"])
     monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", "trn2")
     direct = "def test_direct():\n    assert_close(copy[2](X), X)\n"
     result = pytester.runpytest_subprocess(project(direct + COPIES.format(count=1)))
     assert result.parseoutcomes()["passed"] == 1
-    result.stdout.fnmatch_lines(["*this pytest process itself holds the NeuronCores*"])
+    result.stdout.fnmatch_lines([f"*{words}*"])
+
+
+def test_a_direct_call_is_told_that_our_worker_has_its_core(pytester, project, host, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", host.with_sdk_in_own_interpreter()["PYTHONPATH"])
+    direct = "def test_direct():\n    copy[2](X)\n"
+    result = pytester.runpytest_subprocess(project(COPIES.format(count=1) + direct))
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*the worker of an earlier nki_run holds a core*"])
+
+
+def test_compiled_and_loaded_kernels_name_their_tensors_alike(pytester, project, host, sdk_options):
+    host.change(nki_version="")
+    project("""
+import ml_dtypes
+
+def test_it(nki_compile, nki_load, nki_device):
+    tiny = X.astype(ml_dtypes.float8_e4m3)
+    compiled = nki_compile(overwrite, tiny.copy(), tiny)
+    loaded = [nki_load(compiled.neff)] if nki_device.backend == "neuron" else []
+    for each in [compiled, *loaded]:
+        assert sorted(each.inputs) == ["source", "target"]
+        assert each.outputs["target"].dtype == tiny.dtype
+""")
+    for options in ([], ["--nki-backend=emulator", "--nki-compile"]):
+        result = pytester.runpytest_subprocess(*sdk_options, *options)
+        result.assert_outcomes(passed=1)
+        result.stdout.fnmatch_lines(["overwrite is compiled at every launch: the version of nki*"])
 
 
 def test_the_device_option_beats_a_module_that_sets_the_target(

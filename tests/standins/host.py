@@ -20,9 +20,10 @@ DEFAULTS = {
     "nki_version": "0.6.0",
     "compiler_version": "2.27.0.0+standin",
     "legacy_api": True,
-    "private_interface": "present",  # or "absent", "changed"
+    "private_interface": "present",  # or "absent", "changed", "forgets the LNC"
     "runtime_before_compiling": False,
     "takes_outputs": True,
+    "lists_processes": True,
     "room_for_models": 100,
     "dump": "whole",  # or "late", "empty", "cut", "none"
     "latencies_ms": [0.25, 0.5, 0.75],

@@ -4,12 +4,15 @@ import contextlib
 import shutil
 import threading
 
+import numpy as np
+
 from pytest_nki.backends.neuron.compiler import Compiler
 from pytest_nki.backends.neuron.program import Program, arrays_of, tensor_specs
 from pytest_nki.backends.neuron.runtime import Runtime
 from pytest_nki.backends.neuron.sdk import Sdk
 from pytest_nki.backends.neuron.session import usable_hardware
 from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.dtypes import is_packed
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Launch, LaunchResult, TensorSpec
 from pytest_nki.core.settings import Settings
@@ -70,7 +73,7 @@ class NeuronBackend:
         result.compiled, result.neff = program, program.neff
         result.versions |= program.versions
         result.input_specs = {name: TensorSpec(a.shape, a.dtype) for name, a in arrays.items()}
-        result.output_specs = tensor_specs(program.interface.outputs)
+        result.output_specs = tensor_specs(program.interface.outputs or program.interface.traced)
         # A warm launch that passes writes nothing, unless it is asked to.
         if (
             not executes
@@ -81,6 +84,12 @@ class NeuronBackend:
             _put_neff_in_folder(result, launch)
         if executes:
             self._runtime.run(launch, program, arrays, result)
+            result.notices += [
+                f"`{name}` of {launch.name} comes as raw bytes, since nothing states its dtype: "
+                "read it with .view(dtype)"
+                for name, spec in result.output_specs.items()
+                if spec.dtype.type is np.void and not is_packed(spec.dtype)
+            ]
 
 
 def _put_neff_in_folder(result: LaunchResult, launch: Launch) -> None:

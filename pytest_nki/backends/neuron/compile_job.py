@@ -37,7 +37,6 @@ _WANTED_A_RUNTIME = re.compile(
     rf"{FENCE_MESSAGE}|nki\.runtime is not available|NRT Error|nrt_init|libnrt"
 )
 _COMPILER_SPOKE = re.compile(r"\bNCC_[A-Z]{4}[0-9]{3}|NCCError|[Cc]ompilation failed")
-_INTERFACE_CHANGED = ("AttributeError", "ImportError", "NotImplementedError", "TypeError")
 
 
 @dataclass
@@ -71,7 +70,7 @@ class CompileJob:
     def run(self) -> Built:
         notices = []
         attempt = self._attempt()
-        if self.private_interface and _blames_the_interface(attempt):
+        if self.private_interface and _blames_the_interface(attempt, self.launch):
             self.private_interface = False
             attempt = self._attempt()
         if not _neff_of(attempt) and "NCC_EVRF059" in _all_text(attempt):
@@ -79,7 +78,14 @@ class CompileJob:
             attempt = self._attempt()
         if not _neff_of(attempt) and attempt.mentions(_WANTED_A_RUNTIME) and self.lease_core:
             # This SDK leaves no NEFF unless it can run the kernel too, so lend it a core.
-            lease = self.lease_core()
+            try:
+                lease = self.lease_core()
+            except NkiSetupError as error:
+                cause = error.diagnostics[0]
+                cause.message = f"this SDK compiles only where it can run, and {cause.message}"
+                if self.launch.mode == "compile":  # the usual advice is to compile only
+                    cause.help = [f"compile on a {self.launch.device.name} host with a free core"]
+                raise
             try:
                 attempt = self._attempt(lease)
             finally:
@@ -192,15 +198,22 @@ def _neff_of(attempt: _Attempt) -> Path | None:
     return neff
 
 
-def _blames_the_interface(attempt: _Attempt) -> bool:
-    raised = attempt.raised
-    if _neff_of(attempt):
+def _blames_the_interface(attempt: _Attempt, launch: Launch) -> bool:
+    """Only the documented route may say that a kernel is at fault, unless that is plain."""
+    if neff := _neff_of(attempt):
+        with contextlib.suppress(NkiError):
+            info = read_neff(neff)
+            as_asked = info.lnc == launch.options.lnc and info.runs_on(launch.device.name)
+            return bool(attempt.report) and not as_asked
         return False
+    raised = attempt.raised
     if raised is None:
         return True
-    from_the_sdk = raised.by_sdk and not raised.own_frames
-    return (
-        from_the_sdk and raised.kind in _INTERFACE_CHANGED and not attempt.mentions(FENCE_MESSAGE)
+    return not (
+        raised.own_frames
+        or raised.diagnostics
+        or _COMPILER_SPOKE.search(str(raised))
+        or attempt.mentions(FENCE_MESSAGE)
     )
 
 

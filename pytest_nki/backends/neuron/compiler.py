@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_nki import __version__
+from pytest_nki.backends.emulated import EmulatorBackend
 from pytest_nki.backends.neuron import profiles
 from pytest_nki.backends.neuron.cache import NeffCache, cache_folder
 from pytest_nki.backends.neuron.compile_job import Built, CompileJob
 from pytest_nki.backends.neuron.environment import compile_variables
 from pytest_nki.backends.neuron.leases import Lease
+from pytest_nki.backends.neuron.outline import trace_outputs
 from pytest_nki.backends.neuron.program import Interface, Program
 from pytest_nki.backends.neuron.returns import Layout, Returns, return_statements
 from pytest_nki.backends.neuron.sdk import Sdk
@@ -33,6 +35,7 @@ class Compiler:
         self._sdk = sdk
         self._lease_core = lease_core
         self._programs: dict[str, Program] = {}
+        self._emulator = EmulatorBackend()
 
     @cached_property
     def _store(self) -> "tempfile.TemporaryDirectory[str]":
@@ -40,6 +43,7 @@ class Compiler:
 
     def close(self) -> None:
         self._programs.clear()
+        self._emulator.close()
         if store := vars(self).pop("_store", None):
             store.cleanup()
 
@@ -63,7 +67,7 @@ class Compiler:
             built = job.run()
             result.notices += built.notices
             result.neff_cached = False
-            return built, _interface_of(built, launch)
+            return built, self._without_doubt(_interface_of(built, launch), launch)
 
         key = None
         if not settings.no_cache:
@@ -110,6 +114,14 @@ class Compiler:
             except NkiError:
                 return None
         return self._programs[key]
+
+    def _without_doubt(self, interface: Interface, launch: Launch) -> Interface:
+        names = [tensor.name for tensor in interface.outputs]
+        if interface.returns.leave_doubt(names) and (seen := trace_outputs(self._emulator, launch)):
+            layout, tensors = seen
+            returns = replace(interface.returns, traced=layout)
+            return replace(interface, returns=returns, traced=tensors)
+        return interface
 
     def _through_cache(
         self,

@@ -72,7 +72,9 @@ def _ask_neuron_ls(root: Path) -> Hardware | None:
     if tool is None:
         return None
     try:
-        listed = sorted(json.loads(_output_of(tool, "--json-output")), key=_device_number)
+        # Which release of the tool has which key is not known, so each is optional.
+        entries = enumerate(json.loads(_output_of(tool, "--json-output")))
+        listed = sorted(({"neuron_device": n} | each for n, each in entries), key=_device_number)
         if not listed:
             return None
         family = _family_listed(listed[0], tool, root)
@@ -111,13 +113,14 @@ def _family_listed(entry: dict[str, Any], tool: str, root: Path) -> str | None:
 
 
 def _chip_listed(entry: dict[str, Any], family: str, cores_before: int) -> Chip:
-    logical = int(entry["nc_count"])
-    paired = DEVICES[family].max_lnc == 2 and logical < _PHYSICAL_CORES[family]
-    lnc = int(entry.get("logical_neuroncore_config") or (2 if paired else 1))
-    identifiers = entry.get("neuroncore_ids")
+    identifiers, physical = entry.get("neuroncore_ids") or (), _PHYSICAL_CORES[family]
+    logical = int(entry.get("nc_count") or len(identifiers) or physical)
+    paired = DEVICES[family].max_lnc == 2 and logical < physical
+    lnc = int(entry.get("logical_neuroncore_config") or 2) if paired else 1
     holders = tuple(
         Holder(int(process["pid"]), str(process.get("command", "")))
         for process in entry.get("neuron_processes") or ()
+        if "pid" in process
     )
     first = int(min(identifiers)) * lnc if identifiers else cores_before
     return Chip(_device_number(entry), first, logical * lnc, holders)

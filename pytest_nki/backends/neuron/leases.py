@@ -132,6 +132,12 @@ def holder_of(core: str) -> dict[str, Any] | None:
     return note if isinstance(note, dict) else {}
 
 
+def is_holding_a_core() -> bool:
+    """Whether this process has leased one, as it has while its worker is warm."""
+    notes = (holder_of(path.stem) for path in lock_folder().glob("*.lock"))
+    return any(note and note.get("pid") == os.getpid() for note in notes)
+
+
 def describe_holder(note: dict[str, Any]) -> str:
     if "pid" not in note:
         return "another process"

@@ -15,12 +15,11 @@ from pytest_nki.backends.workers.sdk_calls import without_partials
 from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.dtypes import Array, DType, describe_tensor, dtype_name, dtype_named, is_float
 from pytest_nki.core.errors import NkiSetupError, setup_error
-from pytest_nki.core.launch import Launch, TensorSpec
+from pytest_nki.core.launch import ALIAS_SUFFIX, Launch, TensorSpec
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.text import did_you_mean
 from pytest_nki.diagnostics.neff import NeffTensor
 
-_ALIAS_SUFFIX = ".must_alias_input"
 _NEFF_SPELLINGS = {
     "float32r": "float32",
     "tfloat32": "float32",
@@ -39,6 +38,7 @@ class Interface:
     inputs: tuple[NeffTensor, ...] = ()
     outputs: tuple[NeffTensor, ...] = ()
     returns: Returns = field(default_factory=Returns)
+    traced: tuple[NeffTensor, ...] = ()  # the tensors of ``returns.traced``, in its order
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def tensor_specs(tensors: Iterable[NeffTensor]) -> dict[str, TensorSpec]:
     for tensor in tensors:
         dtype = neff_dtype(tensor.dtype)
         spec = TensorSpec(tensor.shape, np.dtype("V") if dtype is None else dtype)
-        specs[tensor.name.removesuffix(_ALIAS_SUFFIX)] = spec
+        specs[tensor.name.removesuffix(ALIAS_SUFFIX)] = spec
     return specs
 
 
@@ -108,9 +108,13 @@ class Binding:
         self._sent = {tensor.name: self._input(tensor) for tensor in program.loaded.inputs}
         self._aliases: dict[str, str] = {}
         self._written: dict[str, Array] = {}
-        self.output_specs: dict[str, TensorSpec] = {}
         for tensor in program.loaded.outputs:
             self._bind_output(tensor, program.loaded.aliases.get(tensor.name))
+        self._layout, traced = self._arrange([tensor.name for tensor in program.loaded.outputs])
+        self.output_specs = {
+            tensor.name: self._spec_of(tensor, traced.get(tensor.name))
+            for tensor in program.loaded.outputs
+        }
         if launch.kernel is None:
             self._refuse_strangers()
 
@@ -140,16 +144,27 @@ class Binding:
             if name in self._written:
                 self._written[name][...] = array
                 values[name] = self._written[name]
-        returns = self._program.interface.returns
-        layout: Layout = returns.layout(list(self.output_specs), self._written)
-        items = tuple(values[name] for name in layout.items)
-        return items if layout.is_tuple else items[0]
+        items = tuple(values[name] for name in self._layout.items)
+        return items if self._layout.is_tuple else items[0]
+
+    def _arrange(self, outputs: list[str]) -> tuple[Layout, dict[str, NeffTensor]]:
+        """The returned value, and what the emulator found each output to be, if it was asked."""
+        interface = self._program.interface
+        output_of = {
+            parameter: name
+            for name, written in self._written.items()
+            for parameter, array in self._arrays.items()
+            if array is written and (parameter == name or parameter not in self._written)
+        }
+        if layout := interface.returns.as_traced(outputs, output_of):
+            return layout, dict(zip(filter(None, layout.items), interface.traced, strict=True))
+        return interface.returns.layout(outputs, self._written), {}
 
     def _input(self, tensor: LoadedTensor) -> Array:
         known = next(
             (each for each in self._program.interface.inputs if each.name == tensor.name), None
         )
-        name = tensor.name.removesuffix(_ALIAS_SUFFIX)
+        name = tensor.name.removesuffix(ALIAS_SUFFIX)
         candidates = (tensor.name, name, (known and known.parameter) or name)
         array = next((self._arrays[each] for each in candidates if each in self._arrays), None)
         if array is None:
@@ -177,26 +192,26 @@ class Binding:
 
     def _bind_output(self, tensor: LoadedTensor, reported_alias: str | None) -> None:
         name = tensor.name
-        aliases = (reported_alias, name + _ALIAS_SUFFIX, name)
+        aliases = (reported_alias, name + ALIAS_SUFFIX, name)
         if alias := next((each for each in aliases if each in self._sent), None):
             self._aliases[name] = alias
             self._written[name] = self._sent[alias]
         elif name in self._arrays:
             self._written[name] = self._sent[name] = self._arrays[name]
-        if name not in self._written:
-            self.output_specs[name] = self._spec_of(tensor)
-            return
-        target = self._writable(name, self._written[name])
-        self.output_specs[name] = TensorSpec(target.shape, target.dtype)
 
     def _writable(self, name: str, array: Array) -> Array:
         if not array.flags.writeable:
             raise self._misfit(f"writes to `{name}`, but that array is read-only")
         return array
 
-    def _spec_of(self, tensor: LoadedTensor) -> TensorSpec:
+    def _spec_of(self, tensor: LoadedTensor, traced: NeffTensor | None) -> TensorSpec:
+        if tensor.name in self._written:
+            target = self._writable(tensor.name, self._written[tensor.name])
+            return TensorSpec(target.shape, target.dtype)
         # The runtime's own word comes last: it calls FP8 int8, or gives no dtype at all.
         known = [each for each in self._program.interface.outputs if each.name == tensor.name]
+        if traced and math.prod(traced.shape) == math.prod(tensor.shape):
+            known.append(traced)
         for shape, name in [
             *((each.shape, each.dtype) for each in known),
             (tensor.shape, tensor.dtype),
@@ -208,7 +223,7 @@ class Binding:
         return TensorSpec(tensor.shape, np.dtype(f"V{item_size}"))
 
     def _refuse_strangers(self) -> None:
-        names = {name.removesuffix(_ALIAS_SUFFIX) for name in self._sent}
+        names = {name.removesuffix(ALIAS_SUFFIX) for name in self._sent}
         for name in self._launch.kwargs:
             if name not in names and name not in self._sent:
                 raise self._misfit(f"has no tensor `{name}`{did_you_mean(name, names)}")

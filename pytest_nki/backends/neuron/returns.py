@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,10 +19,35 @@ class Layout:
 
 @dataclass(frozen=True)
 class Returns:
-    """The evidence: the kernel's return statements, and what the SDK said, if it did."""
+    """The evidence: the kernel's return statements, and what the SDK and the emulator said."""
 
     statements: list[Layout] = field(default_factory=list)
     reported: Layout | None = None
+    traced: Layout | None = None
+
+    def leave_doubt(self, outputs: Sequence[str]) -> bool:
+        """Whether the SDK and the source leave it open how a NEFF's outputs are returned."""
+        if not outputs or any(_number(name) is None for name in outputs):
+            return True
+        if self.reported:
+            return False
+        fitted = {_fit(statement, outputs, outputs) for statement in self.statements} - {None}
+        # What a call gives may be a tuple, or have None in it.
+        return len(fitted) != 1 or Layout(False, ("",)) in self.statements
+
+    def as_traced(self, outputs: Sequence[str], output_of: Mapping[str, str]) -> Layout | None:
+        """The traced value, if it fits. ``output_of`` names the output of each written argument."""
+        if self.traced is None:
+            return None
+        fresh = sorted(set(outputs) - set(output_of.values()), key=_natural_order)
+        wanted = [item for item in self.traced.items if item is not None and item not in output_of]
+        if len(wanted) != len(fresh):
+            return None
+        items = (
+            None if item is None else output_of.get(item) or fresh.pop(0)
+            for item in self.traced.items
+        )
+        return Layout(self.traced.is_tuple, tuple(items))
 
     def layout(self, outputs: Sequence[str], in_place: Collection[str]) -> Layout:
         """The returned value in terms of ``outputs``, some of which are written arguments."""
@@ -32,7 +57,11 @@ class Returns:
             reported = None
         if reported and not in_place:
             return reported
-        fitted = {_fit(statement, fresh, outputs) for statement in self.statements} - {None}
+        fitted = {
+            _fit(statement, fresh, outputs)
+            for statement in self.statements
+            if statement.is_tuple or not (reported and reported.is_tuple)
+        } - {None}
         if len(fitted) == 1 and (only := fitted.pop()):
             return only
         if reported and not reported.is_tuple:

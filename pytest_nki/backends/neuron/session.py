@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pytest_nki.backends.neuron.hardware import Hardware, find_hardware, host_ha
 from pytest_nki.backends.neuron.leases import Lease
 from pytest_nki.backends.neuron.progress import Progress
 from pytest_nki.backends.neuron.sdk import Sdk, again
+from pytest_nki.backends.workers.compiler_main import RUNTIME_MODULES
 from pytest_nki.backends.workers.probe_main import SdkFacts
 from pytest_nki.backends.workers.process import Worker, WorkerError, last_lines
 from pytest_nki.backends.workers.wire import Message
@@ -23,6 +25,7 @@ from pytest_nki.core.plain_data import from_plain
 from pytest_nki.diagnostics.log_reader import diagnose_failure
 
 _START_TIMEOUT_S = 300
+_NO_DIRECT_CALLS = "call kernels through nki_run, or run those tests in a pytest of their own"
 _CORES_BUSY = re.compile(r"Neuron ?Core\(s\) not available|NRT_EXEC_NC_BUSY")
 
 
@@ -191,11 +194,16 @@ def _all_cores_busy() -> NkiSetupError:
             "backend-unavailable",
             "this pytest process itself holds the NeuronCores: a kernel was called directly, or "
             "a framework started the runtime, and that keeps the cores until the process ends",
-            "call kernels through nki_run, or run those tests in a pytest of their own",
+            _NO_DIRECT_CALLS,
         )
+    # In a container, neuron-ls shows the host's pids, or none.
+    loaded = next((name for name in RUNTIME_MODULES if name in sys.modules), None)
+    suspect = f"; it may be this pytest process, which has loaded {loaded}" if loaded else ""
     named = "; ".join(f"pid {pid} ({command[:80]})" for pid, command in holders[:4])
     return setup_error(
         "backend-unavailable",
-        f"every visible NeuronCore is in use by {named or 'a process that neuron-ls cannot see'}",
-        "stop it, or give it and pytest different cores with NEURON_RT_VISIBLE_CORES",
+        f"every visible NeuronCore is in use by {named or 'a process that neuron-ls cannot see'}"
+        + suspect,
+        "stop it, or give it and pytest different cores with NEURON_RT_VISIBLE_CORES"
+        + (f"; if it is pytest, {_NO_DIRECT_CALLS}" if loaded else ""),
     )

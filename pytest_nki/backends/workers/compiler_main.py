@@ -21,8 +21,8 @@ from pytest_nki.core.transport.unpacking import unpack_call
 
 FENCE_MESSAGE = "pytest-nki keeps the runtime out of the process that compiles"
 PROBE_SHAPE = (128, 16)
+RUNTIME_MODULES = ("nki.runtime", "nrtpy")
 
-_RUNTIME_MODULES = ("nki.runtime", "nrtpy")
 _PROBE_SOURCE = """\
 import nki.isa as nisa
 import nki.language as nl
@@ -42,7 +42,7 @@ class _RuntimeFence:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name in _RUNTIME_MODULES:
+        if name in RUNTIME_MODULES:
             raise ImportError(FENCE_MESSAGE, name=name)
 
 

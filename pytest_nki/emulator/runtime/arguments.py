@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array, describe_tensor
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.launch import TensorSpec
+from pytest_nki.core.launch import ALIAS_SUFFIX, TensorSpec
 from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.emulator.checks.capacity import reserve_argument
 from pytest_nki.emulator.dtypes import find_type
@@ -132,7 +132,7 @@ class Arguments:
             storage = each.tensor.storage
             if each.written and any(tensor.storage is storage for tensor in returned):
                 aliased[storage] = name
-                name += ".must_alias_input"
+                name += ALIAS_SUFFIX
             inputs[name] = TensorSpec(each.array.shape, each.array.dtype)
         for index, tensor in enumerate(returned):
             name = aliased.get(tensor.storage, f"output_{index}")

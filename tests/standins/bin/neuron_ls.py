@@ -36,6 +36,7 @@ device = {
     "neuron_processes": [
         {"pid": pid, "command": "python serve.py", "neuron_runtime_version": "2.34.10"}
         for pid in set(holders(host["cores"]))
+        if host["lists_processes"]
     ],
 }
 print(json.dumps([device | ({"logical_neuroncore_config": lnc} if wide else {})]), end="")

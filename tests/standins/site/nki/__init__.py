@@ -11,6 +11,8 @@ from standin import emulated_api, toolchain  # noqa: F401
 
 __version__ = standin.host()["nki_version"]
 
+standin.record("import")
+
 _ARTIFACTS = os.environ.get("NKI_ARTIFACTS_DIR")
 
 
@@ -33,7 +35,8 @@ class Kernel:
         return changed
 
     def _to_subclass(self, kind, *, _executor, artifacts_dir=None, _frontend_cls=None):
-        return self._with(executor=_executor)
+        forgets = standin.host()["private_interface"] == "forgets the LNC"
+        return self._with(executor=_executor, lnc=1 if forgets else self.lnc)
 
     def _plain(self):
         from pytest_nki.core.kernel import Kernel
@@ -47,7 +50,7 @@ class Kernel:
             return simulate(self)(*args, **kwargs)
         host = standin.host()
         if self.executor and host["private_interface"] == "changed":
-            raise TypeError("compile() got an unexpected keyword argument 'executor'")
+            raise ValueError("the executor must be an Executor")
         if host["runtime_before_compiling"] and not self.executor:
             importlib.import_module("nki.runtime")
             importlib.import_module("standin.bindings").runtime()
