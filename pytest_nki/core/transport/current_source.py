@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.transport.definitions import Definition
+from pytest_nki.core.transport.origins import INSTALL_FOLDERS
 from pytest_nki.core.transport.packed import Node, PackedCall
 from pytest_nki.core.transport.public_names import follow_path
 from pytest_nki.core.transport.rebuilder import Rebuilder
@@ -46,7 +47,7 @@ class _CurrentRebuilder(Rebuilder):
                 folder = Path(path).parents[depth]
                 if folder.is_relative_to(old_root):
                     yield folder.relative_to(old_root)
-                elif not {"site-packages", "dist-packages"} & set(folder.parts):
+                elif INSTALL_FOLDERS.isdisjoint(folder.parts):
                     yield folder
 
     def build_all(self) -> None:

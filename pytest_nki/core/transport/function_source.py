@@ -15,6 +15,7 @@ from typing import Any
 
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.transport.definitions import Definition, FunctionNode, compile_definition
+from pytest_nki.core.transport.origins import package_of
 from pytest_nki.core.transport.packed import CannotTravelError
 from pytest_nki.core.transport.reach import Reach, reach_of
 from pytest_nki.core.transport.source_files import SourceFile, forget_stamps, read_source
@@ -139,7 +140,7 @@ def _rewrite_assertions(file: SourceFile, namespace: dict[str, Any], module: ast
 
 def _has_unknown_loader(namespace: dict[str, Any]) -> bool:
     loader = namespace.get("__loader__")
-    home = type(loader).__module__.partition(".")[0]
+    home = package_of(type(loader).__module__)
     return home not in ("builtins", "_frozen_importlib_external", "zipimport", "_pytest")
 
 

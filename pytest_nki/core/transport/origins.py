@@ -15,7 +15,7 @@ REBUILT_MARK = "__rebuilt_by_pytest_nki__"
 
 _IMPLEMENTATIONS = frozenset({*NKI_PACKAGES, OWN_PACKAGE})
 _NAMED_PACKAGES = _IMPLEMENTATIONS | {"numpy", "ml_dtypes", "pytest", "_pytest"}
-_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def package_of(module_name: object) -> str:
@@ -40,7 +40,7 @@ def is_users_module(name: str, location: str) -> bool:
     package = package_of(name)
     if package in _NAMED_PACKAGES or location.endswith(tuple(EXTENSION_SUFFIXES)):
         return False
-    if _INSTALL_FOLDERS.intersection(location.split(os.sep)):
+    if INSTALL_FOLDERS.intersection(location.split(os.sep)):
         return _is_kernel_library(package)
     if package in sys.stdlib_module_names:
         standard = os.path.realpath(sysconfig.get_path("stdlib"))

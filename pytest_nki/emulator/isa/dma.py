@@ -18,6 +18,7 @@ from pytest_nki.emulator.memory.access import in_bounds, read, write
 from pytest_nki.emulator.memory.addressing import VectorOffset
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.runtime.loops import must_stop
 from pytest_nki.emulator.state import current_core
 
 __all__ = ["dma_compute", "dma_copy"]
@@ -238,11 +239,9 @@ def _check_read_modify_write(dst: NkiTensor, srcs: Sequence[NkiTensor], unique: 
 
 def _check_scatter_is_unique(dst: NkiTensor) -> None:
     """A warning, since the rows that collide may be padding that nothing reads."""
-    if not isinstance(dst.dynamic, VectorOffset):
+    # Where only rules are checked, the indices are not those that a device would see.
+    if not isinstance(dst.dynamic, VectorOffset) or must_stop(current_core()):
         return
-    core = current_core()
-    if core.rehearsing or core.run.faulted or core.run.launch.mode == "compile":
-        return  # the indices are not the ones that a device would see
     repeated = dst.dynamic.repeated_indices(dst)
     if repeated.size:
         warn(
