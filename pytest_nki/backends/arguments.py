@@ -16,14 +16,23 @@ _NEAREST_DEVICE_DTYPE = {"float64": "float32", "int64": "int32", "uint64": "uint
 
 
 def check_launch(launch: Launch) -> None:
-    arguments = launch.kwargs
-    if launch.kernel is not None:
-        arguments = bind(launch.kernel, launch.args, launch.kwargs).arguments
-    for parameter, value in arguments.items():
+    for parameter, value in _by_parameter(launch).items():
         for name, leaf in named_leaves(value, parameter):
             if isinstance(leaf, np.ndarray):
                 _check_dtype(name, leaf)
     _check_lnc(launch)
+
+
+def _by_parameter(launch: Launch) -> dict[str, Any]:
+    if launch.kernel is None:
+        return launch.kwargs
+    function, args = launch.kernel.function, launch.args
+    # Reading a signature is slow, and the usual call gives every parameter by position.
+    if inspect.isfunction(function) and not launch.kwargs:
+        code = function.__code__
+        if code.co_argcount == len(args) and not code.co_kwonlyargcount:
+            return dict(zip(code.co_varnames, args, strict=False))
+    return bind(launch.kernel, args, launch.kwargs).arguments
 
 
 def bind(

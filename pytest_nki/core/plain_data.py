@@ -49,7 +49,9 @@ def _rebuild(kind: Any, data: Any, where: str) -> Any:
         return _rebuild(parameters[0], data, where)
     if hasattr(kind, "__dataclass_fields__") and isinstance(data, dict):
         fields = {
-            name: _rebuild(hint, data[name], f"{where}.{name}")
+            name: item
+            if type(item := data[name]) is hint
+            else _rebuild(hint, item, f"{where}.{name}")
             for name, hint in _hints_of(kind).items()
             if name in data
         }

@@ -14,7 +14,7 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.launch import Launch
 
-HISTORY_LENGTH = 32
+HISTORY_LENGTH = 16  # their tiles stay alive, and more would push the live ones out of cache
 OWN_FOLDER = os.path.join(os.path.dirname(__file__), "")
 
 T = TypeVar("T")

@@ -3,24 +3,18 @@
 import pytest
 
 from pytest_nki.plugin import keys
-from pytest_nki.plugin.usage import uses_plugin
-
-_PARAMETER = "nki_device"
+from pytest_nki.plugin.usage import DEVICE, accept_device_parameter, uses_plugin
 
 
 def run_once_per_device(metafunc: pytest.Metafunc, device_names: tuple[str, ...]) -> None:
     marks = list(metafunc.definition.iter_markers())
     for grid in metafunc.definition.iter_markers("parametrize"):
-        names = grid.args[0] if grid.args else grid.kwargs.get("argnames", ())
-        if _PARAMETER in (names.replace(",", " ").split() if isinstance(names, str) else names):
-            return
         cases = grid.args[1] if len(grid.args) > 1 else grid.kwargs.get("argvalues")
         if isinstance(cases, list | tuple):
             marks += [mark for case in cases if _is_param(case) for mark in case.marks]
     if uses_plugin(metafunc.fixturenames, marks):
-        if _PARAMETER not in metafunc.fixturenames:
-            metafunc.fixturenames.append(_PARAMETER)
-        metafunc.parametrize(_PARAMETER, list(device_names), indirect=True)
+        accept_device_parameter(metafunc)
+        metafunc.parametrize(DEVICE, list(device_names), indirect=True)
 
 
 def _is_param(case: object) -> bool:
@@ -32,7 +26,7 @@ def device_asked_by(item: pytest.Item) -> object:
     if keys.DEVICE_NAME in item.stash:
         return item.stash[keys.DEVICE_NAME]
     callspec = getattr(item, "callspec", None)
-    return callspec.params.get(_PARAMETER) if callspec else None
+    return callspec.params.get(DEVICE) if callspec else None
 
 
 def row_name(item: pytest.Item, device_name: str) -> str:

@@ -7,12 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_nki.plugin import hookspecs, keys, options, usage
-from pytest_nki.plugin.fixtures import nki_benchmark as nki_benchmark
-from pytest_nki.plugin.fixtures import nki_compile as nki_compile
-from pytest_nki.plugin.fixtures import nki_device as nki_device
-from pytest_nki.plugin.fixtures import nki_golden as nki_golden
-from pytest_nki.plugin.fixtures import nki_load as nki_load
-from pytest_nki.plugin.fixtures import nki_run as nki_run
+from pytest_nki.plugin.fixtures import Fixtures
 
 _MISSING_NKI = r"No module named '(nki|neuronxcc)[.']|cannot import name .* from '(nki|neuronxcc)'"
 _HINT = "pytest-nki: with no Neuron SDK installed, pass --nki-device=trn2 to run on the emulator"
@@ -44,6 +39,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_configure(config: pytest.Config) -> None:
     for name, description in usage.MARKERS.items():
         config.addinivalue_line("markers", name + description)
+    config.pluginmanager.register(Fixtures(config), "nki-fixtures")
     # A plugin that a conftest file names is loaded too late for the hook above.
     if keys.RUN in config.stash or options.given_options(config, config.option):
         from pytest_nki.plugin.run_state import run_of
@@ -86,10 +82,15 @@ def pytest_make_collect_report(
     return report
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, None, None]:
+    has_own_devices = usage.parametrizes_device(metafunc)
+    if has_own_devices:
+        usage.accept_device_parameter(metafunc)
+    yield
+    # Last, so that the device ends the test's id.
     run = metafunc.config.stash.get(keys.RUN, None)
-    if run is not None and len(run.settings.devices) > 1:
+    if run is not None and len(run.settings.devices) > 1 and not has_own_devices:
         from pytest_nki.plugin.device_matrix import run_once_per_device
 
         run_once_per_device(metafunc, run.device_names)
@@ -98,8 +99,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     __tracebackhide__ = True
-    if (run := item.config.stash.get(keys.RUN, None)) is not None:
-        run.item = item
+    item.config.stash[keys.CURRENT_ITEM] = item
     fixture_names = getattr(item, "fixturenames", ())
     if keys.DEVICE_NAME in item.stash or usage.uses_plugin(fixture_names, item.iter_markers()):
         from pytest_nki.plugin.test_state import state_of

@@ -1,7 +1,4 @@
-"""The fixtures. Each imports its machinery only when a test asks for it.
-
-All depend on ``nki_device``, so that a test can parametrize it without taking it as an argument.
-"""
+"""The fixtures. Each imports its machinery only when a test asks for it."""
 
 import os
 from collections.abc import Callable
@@ -10,83 +7,83 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_nki.plugin import keys
+
 if TYPE_CHECKING:
     from pytest_nki.backends.compiled_kernel import CompiledKernel
     from pytest_nki.core.device import Device
     from pytest_nki.plugin.test_state import TestState
 
 
-def _state(request: pytest.FixtureRequest) -> "TestState":
-    from pytest_nki.plugin.test_state import state_of
+class Fixtures:
+    """Holds the config, since asking pytest for ``request`` costs as much as a small launch."""
 
-    return state_of(request.node)
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
 
+    def _state(self) -> "TestState":
+        from pytest_nki.plugin.test_state import state_of
 
-@pytest.fixture
-def nki_run(request: pytest.FixtureRequest, nki_device: "Device") -> Callable[..., Any]:
-    """nki_run(kernel, *args, **kwargs) returns what calling the kernel returns."""
-    state = _state(request)
+        return state_of(self._config.stash[keys.CURRENT_ITEM])
 
-    def nki_run(kernel: object, /, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        return state.launch(kernel, args, kwargs).outputs
+    @pytest.fixture
+    def nki_run(self) -> Callable[..., Any]:
+        """nki_run(kernel, *args, **kwargs) returns what calling the kernel returns."""
+        state = self._state()
 
-    return nki_run
+        def nki_run(kernel: object, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return state.launch(kernel, args, kwargs).outputs
 
+        return nki_run
 
-@pytest.fixture
-def nki_compile(
-    request: pytest.FixtureRequest, nki_device: "Device"
-) -> "Callable[..., CompiledKernel]":
-    """nki_compile(kernel, *args, **kwargs) returns a CompiledKernel, without running it."""
-    from pytest_nki.backends.compiled_kernel import from_source
-    from pytest_nki.core.kernel import resolve_kernel
+    @pytest.fixture
+    def nki_compile(self) -> "Callable[..., CompiledKernel]":
+        """nki_compile(kernel, *args, **kwargs) returns a CompiledKernel, without running it."""
+        from pytest_nki.backends.compiled_kernel import from_source
+        from pytest_nki.core.kernel import resolve_kernel
 
-    state = _state(request)
+        state = self._state()
 
-    def nki_compile(kernel: object, /, *args: Any, **kwargs: Any) -> "CompiledKernel":
-        __tracebackhide__ = True
-        result = state.launch(kernel, args, kwargs, mode="compile")
-        return from_source(state, resolve_kernel(kernel), (args, kwargs), result, state.last_folder)
+        def nki_compile(kernel: object, /, *args: Any, **kwargs: Any) -> "CompiledKernel":
+            __tracebackhide__ = True
+            result = state.launch(kernel, args, kwargs, mode="compile")
+            return from_source(
+                state, resolve_kernel(kernel), (args, kwargs), result, state.last_folder
+            )
 
-    return nki_compile
+        return nki_compile
 
+    @pytest.fixture
+    def nki_load(self) -> "Callable[[str | Path], CompiledKernel]":
+        """nki_load(path) returns a CompiledKernel for an existing NEFF. Skips off hardware."""
+        from pytest_nki.backends.compiled_kernel import from_neff
 
-@pytest.fixture
-def nki_load(
-    request: pytest.FixtureRequest, nki_device: "Device"
-) -> "Callable[[str | Path], CompiledKernel]":
-    """nki_load(path) returns a CompiledKernel for an existing NEFF. Skips off hardware."""
-    from pytest_nki.backends.compiled_kernel import from_neff
+        state = self._state()
 
-    state = _state(request)
+        def nki_load(path: str | Path) -> "CompiledKernel":
+            __tracebackhide__ = True
+            if state.device.backend != "neuron" or state.settings.compile_only:
+                pytest.skip(f"a NEFF runs only on a device, not on the {state.device.backend}")
+            return from_neff(state, Path(os.path.abspath(path)))
 
-    def nki_load(path: str | Path) -> "CompiledKernel":
-        __tracebackhide__ = True
-        if state.device.backend != "neuron" or state.settings.compile_only:
-            pytest.skip(f"a NEFF runs only on a device, not on the {state.device.backend}")
-        return from_neff(state, Path(os.path.abspath(path)))
+        return nki_load
 
-    return nki_load
+    @pytest.fixture
+    def nki_device(self) -> "Device":
+        """The test's device: name, generation, backend, max_lnc, sbuf_bytes and psum_bytes."""
+        return self._state().device
 
+    @pytest.fixture
+    def nki_golden(self, request: pytest.FixtureRequest) -> Callable[..., Any]:
+        """nki_golden(value, name=None, rtol=None, atol=None) compares with the stored output."""
+        from pytest_nki.plugin.goldens import golden_fixture
 
-@pytest.fixture
-def nki_device(request: pytest.FixtureRequest) -> "Device":
-    """The test's device: name, generation, backend, max_lnc, sbuf_bytes and psum_bytes."""
-    return _state(request).device
+        return golden_fixture(request)
 
+    @pytest.fixture
+    def nki_benchmark(self, request: pytest.FixtureRequest) -> Callable[..., Any]:
+        """nki_benchmark(kernel, *args, **kwargs) measures, and compares with the baseline."""
+        from pytest_nki.plugin.baselines import benchmark_fixture
 
-@pytest.fixture
-def nki_golden(request: pytest.FixtureRequest, nki_device: "Device") -> Callable[..., Any]:
-    """nki_golden(value, name=None, rtol=None, atol=None) compares with the stored output."""
-    from pytest_nki.plugin.goldens import golden_fixture
-
-    return golden_fixture(request)
-
-
-@pytest.fixture
-def nki_benchmark(request: pytest.FixtureRequest, nki_device: "Device") -> Callable[..., Any]:
-    """nki_benchmark(kernel, *args, **kwargs) measures, and compares with the stored baseline."""
-    from pytest_nki.plugin.baselines import benchmark_fixture
-
-    return benchmark_fixture(request)
+        return benchmark_fixture(request)

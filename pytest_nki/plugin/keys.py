@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pytest_nki.plugin.test_state import TestState
 
 RUN: "pytest.StashKey[RunState]" = pytest.StashKey()
+CURRENT_ITEM: "pytest.StashKey[pytest.Item]" = pytest.StashKey()
 TEST: "pytest.StashKey[TestState]" = pytest.StashKey()
 PHASE: "pytest.StashKey[PhaseOutcome]" = pytest.StashKey()
 DEVICE_NAME: "pytest.StashKey[str]" = pytest.StashKey()

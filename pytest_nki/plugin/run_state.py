@@ -47,7 +47,6 @@ class RunState:
         self.opted_in = bool(given)
         self.settings = resolve_settings(config, given)
         self.runner = Runner(self.settings, self._backends_from_plugins)
-        self.item: pytest.Item | None = None
         self._outside_tests: CallerOutsideTests | None = None
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
@@ -124,7 +123,8 @@ class RunState:
             item.stash[keys.IN_CALL] = False
 
     def pytest_runtest_logfinish(self) -> None:
-        self.item = None
+        if keys.CURRENT_ITEM in self.config.stash:
+            del self.config.stash[keys.CURRENT_ITEM]
 
     @property
     def device(self) -> Device:
@@ -153,8 +153,8 @@ class RunState:
         from pytest_nki.plugin.test_state import state_of
         from pytest_nki.plugin.watched_caller import CallerOutsideTests
 
-        if self.item is not None:
-            return state_of(self.item)
+        if (item := self.config.stash.get(keys.CURRENT_ITEM, None)) is not None:
+            return state_of(item)
         if self._outside_tests is None:
             self._outside_tests = CallerOutsideTests(self)
         return self._outside_tests

@@ -37,7 +37,7 @@ class TestState(WatchedCaller):
 
     def __init__(self, item: pytest.Item) -> None:
         run = run_of(item.config)
-        run.item = self.item = item
+        self.item = item
         self._problem = ""
         asked = device_asked_by(item)
         try:

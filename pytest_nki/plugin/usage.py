@@ -17,6 +17,7 @@ MARKERS = {
     "nki_backends": "(*names): skip on other back ends",
     "nki_options": "(lnc, timeout, fail_on_nan, allow, cc_flags, env): settings for one test",
 }
+DEVICE = "nki_device"
 FIXTURES = frozenset(
     {"nki_run", "nki_compile", "nki_load", "nki_device", "nki_golden", "nki_benchmark"}
 )
@@ -25,6 +26,20 @@ _NEURON_WORDS = r"NRT|[Nn]rt[A-Z_p.]|NCC|TDRV|NMGR|[Nn]euron|NKI|\bnki[. ]|parti
 
 def uses_plugin(fixture_names: Iterable[str], marks: Iterable[pytest.Mark]) -> bool:
     return not FIXTURES.isdisjoint(fixture_names) or any(mark.name in MARKERS for mark in marks)
+
+
+def parametrizes_device(metafunc: pytest.Metafunc) -> bool:
+    for grid in metafunc.definition.iter_markers("parametrize"):
+        names = grid.args[0] if grid.args else grid.kwargs.get("argnames", ())
+        if DEVICE in (names.replace(",", " ").split() if isinstance(names, str) else names):
+            return True
+    return False
+
+
+def accept_device_parameter(metafunc: pytest.Metafunc) -> None:
+    """Let a test be parametrized by device without taking it as an argument."""
+    if DEVICE not in metafunc.fixturenames:
+        metafunc.fixturenames.append(DEVICE)
 
 
 def is_neuron_error(item: pytest.Item, call: pytest.CallInfo[None]) -> bool:

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 class WatchedCaller(Caller):
     def __init__(self, run: "RunState", device: Device, test_id: str, name: str) -> None:
-        self.recorder = Recorder(run.artifacts, test_id=test_id, name=name)
-        self.last_folder: Callable[[], Path] = lambda: self.recorder.folder
+        self.recorder = recorder = Recorder(run.artifacts, test_id=test_id, name=name)
+        self.last_folder: Callable[[], Path] = lambda: recorder.folder
         super().__init__(run.runner, device, self.last_folder)
         self.run = run
         self.launches: list[LaunchRecord] = []
@@ -48,7 +48,8 @@ class WatchedCaller(Caller):
         finally:
             slot.after(result, backend=launch.device.backend)
             self.launches.append(_record_of(launch, result))
-        self.hooks.pytest_nki_launch_finished(launch=launch, result=result)
+        if self.run.config.hook.pytest_nki_launch_finished.get_hookimpls():
+            self.hooks.pytest_nki_launch_finished(launch=launch, result=result)
         return result
 
     def add_advice(self, diagnostic: Diagnostic, launch: Launch | None) -> None:
