@@ -20,7 +20,7 @@ from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import Array, DType, dtype_name, dtype_named
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.files import replacing
-from pytest_nki.core.text import byte_size
+from pytest_nki.core.text import byte_size, other_version
 
 FORMAT = "pytest-nki arrays"
 VERSION = 1
@@ -132,10 +132,7 @@ def _read_index(archive: zipfile.ZipFile) -> Any:
     if not isinstance(index, dict) or index.get("format") != FORMAT:
         raise _RefusedError("pytest-nki did not write it")
     if index["version"] != VERSION:
-        raise _RefusedError(
-            f"its format version is {index['version']!r:.20}, and this pytest-nki reads version "
-            f"{VERSION}; upgrade pytest-nki"
-        )
+        raise _RefusedError(other_version(index["version"], VERSION))
     return index
 
 

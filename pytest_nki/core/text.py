@@ -24,6 +24,14 @@ def plural(count: int, noun: str, many: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
 
+def other_version(found: object, readable: int) -> str:
+    """Why a stored file cannot be read."""
+    return (
+        f"its format version is {found!r:.20}, and this pytest-nki reads version {readable}; "
+        "upgrade pytest-nki"
+    )
+
+
 def byte_size(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:

@@ -10,7 +10,7 @@ from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.core.launch import Counts
 from pytest_nki.core.text import printable
 from pytest_nki.plugin.goldens import stored_name
-from pytest_nki.plugin.test_state import state_of
+from pytest_nki.plugin.item_state import state_of
 from pytest_nki.regression.baseline_files import Measurement, read_baselines, store_baseline
 from pytest_nki.regression.baselines import DEFAULT_THRESHOLD, judge
 from pytest_nki.regression.stored_names import baseline_path

@@ -102,7 +102,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     item.config.stash[keys.CURRENT_ITEM] = item
     fixture_names = getattr(item, "fixturenames", ())
     if keys.DEVICE_NAME in item.stash or usage.uses_plugin(fixture_names, item.iter_markers()):
-        from pytest_nki.plugin.test_state import state_of
+        from pytest_nki.plugin.item_state import state_of
 
         state_of(item).apply_markers()
 

@@ -12,7 +12,7 @@ from pytest_nki.plugin import keys
 if TYPE_CHECKING:
     from pytest_nki.backends.compiled_kernel import CompiledKernel
     from pytest_nki.core.device import Device
-    from pytest_nki.plugin.test_state import TestState
+    from pytest_nki.plugin.item_state import ItemState
 
 
 class Fixtures:
@@ -21,8 +21,8 @@ class Fixtures:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
 
-    def _state(self) -> "TestState":
-        from pytest_nki.plugin.test_state import state_of
+    def _state(self) -> "ItemState":
+        from pytest_nki.plugin.item_state import state_of
 
         return state_of(self._config.stash[keys.CURRENT_ITEM])
 

@@ -5,14 +5,13 @@ from pathlib import Path
 import pytest
 
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.settings import Settings
 from pytest_nki.plugin.golden_ledger import GoldenLedger, GoldenUse, note_use
 from pytest_nki.regression.stored_names import shared_golden_path
 
 _LEDGER = "nki-golden-ledger"
 
 
-def register(config: pytest.Config, settings: Settings) -> None:
+def register(config: pytest.Config) -> None:
     if not config.pluginmanager.has_plugin(_LEDGER):
         config.pluginmanager.register(GoldenLedger(config), _LEDGER)
 
@@ -24,7 +23,7 @@ def golden_fixture(request: pytest.FixtureRequest) -> "Goldens":
 def stored_name(item: pytest.Item) -> str:
     """The test's name within its file, the same on every device and from every root folder."""
     from pytest_nki.plugin.device_matrix import device_asked_by, name_without_device
-    from pytest_nki.plugin.test_state import state_of
+    from pytest_nki.plugin.item_state import state_of
 
     # Not the node id, which xdist extends with the name of a group.
     chain = item.listchain()
@@ -52,7 +51,7 @@ class Goldens:
     ) -> None:
         """Compare ``value`` with the stored output; with ``--nki-update``, store it."""
         __tracebackhide__ = True
-        from pytest_nki.plugin.test_state import state_of
+        from pytest_nki.plugin.item_state import state_of
         from pytest_nki.regression.golden_files import Golden, Origin
         from pytest_nki.regression.goldens import GoldenCheck
         from pytest_nki.regression.pairing import named_arrays

@@ -7,10 +7,10 @@ import pytest
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.text import plural
-from pytest_nki.plugin.test_state import TestState
+from pytest_nki.plugin.item_state import ItemState
 
 
-def announce_folder(state: TestState, error: NkiError | None) -> list[str]:
+def announce_folder(state: ItemState, error: NkiError | None) -> list[str]:
     """Write the folder into the error's report; or, if there is none, return the lines."""
     if not _worth_keeping(state):
         return []
@@ -34,7 +34,7 @@ def announce_folder(state: TestState, error: NkiError | None) -> list[str]:
     return []
 
 
-def keep_or_discard(state: TestState, report: pytest.TestReport) -> None:
+def keep_or_discard(state: ItemState, report: pytest.TestReport) -> None:
     record = state.record
     on_request = report.when == "teardown" and state.settings.keep_artifacts and state.launches
     if (report.failed and _worth_keeping(state)) or (on_request and not record.artifacts):
@@ -47,7 +47,7 @@ def keep_or_discard(state: TestState, report: pytest.TestReport) -> None:
         state.recorder.discard()
 
 
-def _worth_keeping(state: TestState) -> bool:
+def _worth_keeping(state: ItemState) -> bool:
     """A call that was refused before any back end tried it leaves nothing to debug."""
     refused = [each for each in state.record.diagnostics if each.phase == "setup"]
     return len(state.launches) > sum(each.code != "not-emulated" for each in refused)

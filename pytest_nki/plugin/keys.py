@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_nki.plugin.item_state import ItemState
     from pytest_nki.plugin.outcomes import PhaseOutcome
     from pytest_nki.plugin.run_state import RunState
-    from pytest_nki.plugin.test_state import TestState
 
 RUN: "pytest.StashKey[RunState]" = pytest.StashKey()
 CURRENT_ITEM: "pytest.StashKey[pytest.Item]" = pytest.StashKey()
-TEST: "pytest.StashKey[TestState]" = pytest.StashKey()
+TEST: "pytest.StashKey[ItemState]" = pytest.StashKey()
 PHASE: "pytest.StashKey[PhaseOutcome]" = pytest.StashKey()
 DEVICE_NAME: "pytest.StashKey[str]" = pytest.StashKey()
 IN_CALL: "pytest.StashKey[bool]" = pytest.StashKey()

@@ -7,9 +7,9 @@ from pytest_nki.core.errors import NkiError, error_for
 from pytest_nki.core.plain_data import to_plain
 from pytest_nki.core.text import printable
 from pytest_nki.plugin import keys
+from pytest_nki.plugin.item_state import ItemState, state_of
 from pytest_nki.plugin.keeping import announce_folder, keep_or_discard
 from pytest_nki.plugin.recording import junit_properties, note_phase
-from pytest_nki.plugin.test_state import TestState, state_of
 from pytest_nki.plugin.usage import captured_output, exception_chain
 from pytest_nki.plugin.verdict import Verdict, judge
 
@@ -37,7 +37,7 @@ def begin_report(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
 class PhaseOutcome:
     def __init__(
         self,
-        state: TestState,
+        state: ItemState,
         raised: BaseException | None,
         own_error: NkiError | None,
         escaped: NkiError | None,
@@ -92,7 +92,7 @@ class PhaseOutcome:
             report.nki_host_problem = problem  # type: ignore[attr-defined]
 
 
-def _swallowed_error(state: TestState) -> NkiError | None:
+def _swallowed_error(state: ItemState) -> NkiError | None:
     if state.record.outcome != "passed":
         return None
     for raised in state.raised:
@@ -105,7 +105,7 @@ def _swallowed_error(state: TestState) -> NkiError | None:
     return None
 
 
-def _is_tests_own_failure(state: TestState, raised: BaseException, error: NkiError) -> bool:
+def _is_tests_own_failure(state: ItemState, raised: BaseException, error: NkiError) -> bool:
     """Whether the test caught the launch error, and then failed in a way of its own."""
     if isinstance(raised, AssertionError):
         return True

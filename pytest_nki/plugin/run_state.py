@@ -74,7 +74,7 @@ class RunState:
         self.config.pluginmanager.register(self)
         self.config.pluginmanager.register(RunChecks(self))
         reports.register(self.config, self.settings)
-        goldens.register(self.config, self.settings)
+        goldens.register(self.config)
 
     @property
     def device_names(self) -> tuple[str, ...]:
@@ -150,7 +150,7 @@ class RunState:
         return self._caller().emulated_twin(output)
 
     def _caller(self) -> "WatchedCaller":
-        from pytest_nki.plugin.test_state import state_of
+        from pytest_nki.plugin.item_state import state_of
         from pytest_nki.plugin.watched_caller import CallerOutsideTests
 
         if (item := self.config.stash.get(keys.CURRENT_ITEM, None)) is not None:

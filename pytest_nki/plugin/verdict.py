@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 from pytest_nki.core.errors import NkiError
-from pytest_nki.plugin.test_state import TestState
+from pytest_nki.plugin.item_state import ItemState
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Verdict:
 
 
 def judge(
-    state: TestState, raised: BaseException | None, error: NkiError | None, *, final: bool
+    state: ItemState, raised: BaseException | None, error: NkiError | None, *, final: bool
 ) -> Verdict | None:
     """None leaves pytest's own outcome. ``final`` says that the test's body has ended."""
     expectations = state.expectations
@@ -42,7 +42,7 @@ def judge(
 
 
 def _may_stem_from_the_fault(
-    state: TestState, raised: BaseException | None, error: NkiError | None
+    state: ItemState, raised: BaseException | None, error: NkiError | None
 ) -> bool:
     """A fault that goes unseen may pass, give wrong outputs or surface as another fault."""
     if error is not None:
@@ -50,7 +50,7 @@ def _may_stem_from_the_fault(
     return raised is None or (isinstance(raised, AssertionError) and bool(state.launches))
 
 
-def _actual(state: TestState, raised: BaseException | None, error: NkiError | None) -> str:
+def _actual(state: ItemState, raised: BaseException | None, error: NkiError | None) -> str:
     if error is not None:
         return f"got {error.diagnostics[0].headline}"
     if raised is not None:

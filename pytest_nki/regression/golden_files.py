@@ -8,7 +8,7 @@ from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.plain_data import from_plain, to_plain
-from pytest_nki.core.text import printable
+from pytest_nki.core.text import other_version, printable
 
 FORMAT = "pytest-nki golden"
 VERSION = 1
@@ -50,10 +50,7 @@ def read_golden(path: Path) -> Golden:
     if metadata.get("format") != FORMAT:
         cause = "it holds arrays, but is not a golden"
     elif metadata.get("version") != VERSION:
-        cause = (
-            f"its format version is {metadata.get('version')!r:.20}, and this pytest-nki reads "
-            f"version {VERSION}; upgrade pytest-nki"
-        )
+        cause = other_version(metadata.get("version"), VERSION)
     else:
         try:
             return Golden(stored.arrays, from_plain(Origin, metadata))

@@ -12,7 +12,7 @@ from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.plain_data import from_plain
-from pytest_nki.core.text import byte_size
+from pytest_nki.core.text import byte_size, other_version
 from pytest_nki.core.transport.packed import PackedCall
 
 _MAX_TEXT_BYTES = 256 * 1024**2
@@ -27,11 +27,7 @@ class KeptFolder:
         if record.get("format") != kept_format.FORMAT:
             raise _unreadable(file, "pytest-nki did not write it")
         if record.get("version") != kept_format.VERSION:
-            raise _unreadable(
-                file,
-                f"its format version is {record.get('version')!r:.20}, and this pytest-nki reads "
-                f"version {kept_format.VERSION}; upgrade pytest-nki",
-            )
+            raise _unreadable(file, other_version(record.get("version"), kept_format.VERSION))
         try:
             self.test = from_plain(KeptTest, record)
         except ValueError as error:

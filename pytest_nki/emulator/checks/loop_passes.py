@@ -97,7 +97,7 @@ def _compiled(operand: Any) -> Hashable:
     """What the compiler fixes of an operand. Names and explicit addresses may well rotate."""
     if hasattr(operand, "storage"):
         label, dynamic = operand.storage.label, operand.dynamic
-        index = dynamic and _compiled(getattr(dynamic, "source", getattr(dynamic, "index", None)))
+        index = dynamic and _compiled(dynamic.chosen_by)
         return label.site or label.name, operand.offset, operand.shape, operand.strides, index
     if isinstance(operand, (tuple, list)):
         return tuple(map(_compiled, operand))

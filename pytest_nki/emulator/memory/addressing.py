@@ -33,6 +33,11 @@ class Addressing(ABC):
     fixed_axes = 0  # leading dimensions that further views must leave as they are
     at_runtime = True  # False: a bad index is the compiler's to find
 
+    @property
+    def chosen_by(self) -> Any:
+        """The tile or register that holds the indices, if there is one."""
+        return None
+
     @abstractmethod
     def resolve(self, view: "NkiTensor") -> Resolved: ...
 
@@ -66,6 +71,10 @@ class _Offset(Addressing):
     source: Any
     step_bytes: int  # how far one step of the index moves
     limit: int  # the size of the dimension that it indexes
+
+    @property
+    def chosen_by(self) -> Any:
+        return self.source
 
     def _step(self, view: "NkiTensor") -> int:
         step, misaligned = divmod(self.step_bytes, view.dtype.itemsize)
@@ -196,6 +205,10 @@ class ColumnOffsets(Addressing):
     index: "NkiTensor"
     base: "NkiTensor"
     fixed_axes = 2
+
+    @property
+    def chosen_by(self) -> Any:
+        return self.index
 
     def resolve(self, view: "NkiTensor") -> Resolved:
         partitions, count = view.shape

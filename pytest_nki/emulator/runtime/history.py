@@ -54,8 +54,7 @@ def _keep_operand(run: Run, name: str, operand: Any) -> None:
         run.fault_operands[name] = values.copy()
     dynamic = getattr(operand, "dynamic", None)
     if dynamic is not None:
-        indices = getattr(dynamic, "source", getattr(dynamic, "index", None))
-        _keep_operand(run, f"{name}_indices", indices)
+        _keep_operand(run, f"{name}_indices", dynamic.chosen_by)
 
 
 def _shown(value: Any) -> str:

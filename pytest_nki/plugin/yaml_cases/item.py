@@ -11,7 +11,7 @@ from pytest_nki.core.errors import NkiError
 from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.core.text import printable
 from pytest_nki.plugin.goldens import Goldens
-from pytest_nki.plugin.test_state import state_of
+from pytest_nki.plugin.item_state import state_of
 from pytest_nki.plugin.yaml_cases.cases import Case
 from pytest_nki.regression.assertion import assert_close
 

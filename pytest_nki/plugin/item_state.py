@@ -26,15 +26,13 @@ _RUNTIME_DEFAULT_TIMEOUT = 30.0
 _MOST_FINDINGS = 20  # per test, of each kind; a search such as Hypothesis's finds thousands
 
 
-def state_of(item: pytest.Item) -> "TestState":
+def state_of(item: pytest.Item) -> "ItemState":
     if keys.TEST not in item.stash:
-        item.stash[keys.TEST] = TestState(item)
+        item.stash[keys.TEST] = ItemState(item)
     return item.stash[keys.TEST]
 
 
-class TestState(WatchedCaller):
-    __test__ = False
-
+class ItemState(WatchedCaller):
     def __init__(self, item: pytest.Item) -> None:
         run = run_of(item.config)
         self.item = item
