@@ -29,7 +29,10 @@ class Subscript(Addressing):
     def __post_init__(self) -> None:
         self.tiles = [each.tile for each in self.indices if each.tile is not None]
         self.at_runtime = bool(self.tiles)
-        self.source = self.tiles[0] if self.tiles else None  # kept with a failure's operands
+
+    @property
+    def chosen_by(self) -> NkiTensor | None:
+        return self.tiles[0] if self.tiles else None
 
     def view(self, shape: Shape) -> NkiTensor:
         return self.base.derive(self.base.offset, shape, (0,) * len(shape), self.base.dtype, self)

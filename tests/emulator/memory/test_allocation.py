@@ -97,8 +97,8 @@ def test_dead_tiles_are_freed_while_the_kernel_runs():
         return store(tile), sum(each() is not None for each in tiles)
 
     result = launch(kernel)
-    assert result.outputs[1] <= 32
-    assert len(result.history()) == 32
+    assert result.outputs[1] <= 16
+    assert len(result.history()) == 16
 
 
 @pytest.mark.parametrize("written", [0, 1])
