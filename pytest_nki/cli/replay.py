@@ -28,6 +28,7 @@ from pytest_nki.core.text import plural
 _CONCLUSIONS = {
     Outcome.CLEAN: (0, "clean"),
     Outcome.FAILS: (1, "reproduced"),
+    Outcome.FAILS_OTHERWISE: (1, "fails, but in another way"),
     Outcome.UNKNOWN: (2, "cannot tell"),
 }
 

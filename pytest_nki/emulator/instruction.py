@@ -50,6 +50,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
             core.site = site
             core.tick += 1
             core.history.append((site, definition, args, kwargs))
+            core.trail.append(site)
             core.engine = engine
             if core.generation < since:
                 needs_generation(since, definition.__name__)

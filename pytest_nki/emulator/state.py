@@ -14,7 +14,8 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.launch import Launch
 
-HISTORY_LENGTH = 16  # their tiles stay alive, and more would push the live ones out of cache
+HISTORY_LENGTH = 6  # their tiles stay alive, and more would push the live ones out of cache
+TRAIL_LENGTH = 32  # instructions remembered by their line alone
 OWN_FOLDER = os.path.join(os.path.dirname(__file__), "")
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ class Run(_Extensible):
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
         self.skipped_code = False  # a `while` on a register ran no times, so its stores are unknown
         self.fault_operands: dict[str, Array] = {}
-        self.history_at_fault: list[tuple[int, Call]] | None = None
+        self.history_at_fault: list[tuple[int, Call | Site]] | None = None
 
     def site_of(self, frame: FrameType) -> Site:
         """The innermost call, from ``frame`` outwards, that is not the emulator's own."""
@@ -110,6 +111,7 @@ class Core(_Extensible):
         self.program: tuple[int, ...] = (index,) if run.lnc > 1 else ()
         self.sites = run.sites
         self.history: deque[Call] = deque(maxlen=HISTORY_LENGTH)
+        self.trail: deque[Site] = deque(maxlen=TRAIL_LENGTH)
         self.site: Site = None  # type: ignore[assignment]  # of the current instruction
         self.engine = ""  # of the current instruction; empty between instructions
         self.tick = 0  # instructions begun

@@ -62,3 +62,11 @@ def test_an_unwritable_folder_does_not_hide_the_fault(project, pytester):
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["E*NRT_EXEC_OOB*", "*artifacts-unwritable*"])
     assert (pytester.path / "nki-artifacts").read_text() == "a file of the user's"
+
+
+def test_a_replay_with_another_fault_is_not_called_reproduced(project, pytester, capsys):
+    project(MIXED, "-k", "faults")
+    kernels = pytester.path / "kernels.py"
+    kernels.write_text(kernels.read_text().replace("nl.load(rows)", "nl.load(rows[0:3, :])"))
+    assert main(["replay", "nki-artifacts/run-1/test_faults", "--source=current"]) == 1
+    assert capsys.readouterr().out.endswith("replay: fails, but in another way\n")

@@ -17,7 +17,8 @@ class Outcome(IntEnum):
 
     CLEAN = 0
     UNKNOWN = 1
-    FAILS = 2
+    FAILS_OTHERWISE = 2
+    FAILS = 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def judge_launch(launch: Replayed, could_recur: Callable[[KeptLaunch, str], bool
         if now == before:
             return Finding(Outcome.FAILS, f"{name} fails with {now}, as it did", report)
         earlier = f"it failed with {before}" if before else "it had no fault"
-        return Finding(Outcome.FAILS, f"{name} now fails with {now}; {earlier}", report)
+        return Finding(Outcome.FAILS_OTHERWISE, f"{name} now fails with {now}; {earlier}", report)
     if before and not could_recur(launch.kept, before):
         summary = f"{name} ran, but it failed with {before}, which this back end cannot report"
         return Finding(Outcome.UNKNOWN, f"{summary}; try --backend=neuron", report)

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from pytest_nki.emulator.state import Call, Core, Run
+from pytest_nki.emulator.state import Call, Core, Run, Site
 
 _LARGEST_OPERAND_BYTES = 32 * 2**20
 
@@ -27,19 +27,27 @@ def history_of(run: Run) -> Callable[[], list[str]]:
     return partial(_describe, calls, run.lnc)
 
 
-def _describe(calls: list[tuple[int, Call]], lnc: int) -> list[str]:
+def _describe(calls: list[tuple[int, Call | Site]], lnc: int) -> list[str]:
     lines = []
     for index, call in calls:
+        core = f"core {index}: " if lnc > 1 else ""
+        if isinstance(call, Site):
+            lines.append(f"{core}{call}: {call.source.text.strip()}")
+            continue
         site, definition, _, _ = call
         arguments = ", ".join(f"{name}={_shown(each)}" for name, each in _arguments(call).items())
-        core = f"core {index}: " if lnc > 1 else ""
         lines.append(f"{core}{site}: {definition.__name__}({arguments})")
     return lines
 
 
-def _recent_calls(run: Run, last: Core | None = None) -> list[tuple[int, Call]]:
+def _recent_calls(run: Run, last: Core | None = None) -> list[tuple[int, Call | Site]]:
     cores = sorted(run.cores, key=lambda core: core is last)
-    return [(core.index, call) for core in cores for call in core.history]
+    recent: list[tuple[int, Call | Site]] = []
+    for core in cores:
+        earlier = list(core.trail)[: -len(core.history)]
+        recent += [(core.index, site) for site in earlier]
+        recent += [(core.index, call) for call in core.history]
+    return recent
 
 
 def _arguments(call: Call) -> dict[str, Any]:

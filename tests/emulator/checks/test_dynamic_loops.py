@@ -1,5 +1,7 @@
 """Kernels that work as plain Python, but not once their dynamic loops are compiled."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -126,7 +128,8 @@ def test_the_history_goes_on_through_a_loop():
         fori_loop(count, lambda: nisa.memset(tile, 1.0))
         return store(tile)
 
-    names = [line.split(": ")[1].split("(")[0] for line in launch(kernel, X, scalar(4)).history()]
+    history = launch(kernel, X, scalar(4)).history()
+    names = [re.search(r"(\w+)\(", line)[1] for line in history]
     assert names == ["dma_copy", "register_alloc", "register_load", *["memset"] * 4, "dma_copy"]
 
 

@@ -97,8 +97,11 @@ def test_dead_tiles_are_freed_while_the_kernel_runs():
         return store(tile), sum(each() is not None for each in tiles)
 
     result = launch(kernel)
-    assert result.outputs[1] <= 16
-    assert len(result.history()) == 16
+    assert result.outputs[1] <= 6
+    history = [line.partition(": ")[2] for line in result.history()]
+    assert history[:26] == ["nisa.memset(tile, 0.0)"] * 26
+    assert history[26:31] == ["memset(dst=<tile float32[2, 2] in sbuf>, value=0.0)"] * 5
+    assert [line.partition("(")[0] for line in history[31:]] == ["dma_copy"]
 
 
 @pytest.mark.parametrize("written", [0, 1])
