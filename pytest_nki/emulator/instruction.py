@@ -46,7 +46,9 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
             __tracebackhide__ = True
             core = running_core.get() or current_core()
             frame = _getframe(1)
-            site = core.sites.get((id(frame.f_code), frame.f_lasti)) or core.run.site_of(frame)
+            site = core.recent_sites.get(frame.f_lasti)
+            if site is None or site.code is not frame.f_code:
+                site = core.run.site_of(frame)
             core.site = site
             core.tick += 1
             core.history.append((site, definition, args, kwargs))

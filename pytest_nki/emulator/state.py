@@ -79,6 +79,7 @@ class Run(_Extensible):
         self.lnc = launch.options.lnc
         self.cores: list[Core] = []
         self.sites: dict[tuple[int, int], Site] = {}
+        self.recent_sites: dict[int, Site] = {}  # by bytecode offset alone, which is quicker
         self.findings: dict[object, Diagnostic] = {}
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
         self.skipped_code = False  # a `while` on a register ran no times, so its stores are unknown
@@ -93,6 +94,7 @@ class Run(_Extensible):
         site = self.sites.get(key)
         if site is None:
             site = self.sites[key] = Site(frame.f_code, frame.f_lasti)
+        self.recent_sites[site.step] = site
         return site
 
 
@@ -109,7 +111,7 @@ class Core(_Extensible):
         self.legacy = kernel is not None and kernel.legacy
         self.grid: tuple[int, ...] = (run.lnc,) if run.lnc > 1 else ()
         self.program: tuple[int, ...] = (index,) if run.lnc > 1 else ()
-        self.sites = run.sites
+        self.recent_sites = run.recent_sites
         self.history: deque[Call] = deque(maxlen=HISTORY_LENGTH)
         self.trail: deque[Site] = deque(maxlen=TRAIL_LENGTH)
         self.site: Site = None  # type: ignore[assignment]  # of the current instruction

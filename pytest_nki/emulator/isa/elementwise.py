@@ -63,7 +63,7 @@ def tensor_tensor(
     engine: Engine = _UNKNOWN,
     name: str | None = None,
 ) -> None:
-    if not (are_alike(dst, data1) and are_alike(dst, data2)):
+    if not ((data1 is dst or are_alike(dst, data1)) and are_alike(dst, data2)):
         check_elementwise(dst=dst, data1=data1, data2=data2)
         check_direct(data2=data2)
         check_inputs_start_together(data1, data2)

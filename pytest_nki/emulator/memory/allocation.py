@@ -56,7 +56,9 @@ def ndarray(
     __tracebackhide__ = True
     core = running_core.get() or current_core()
     frame = _getframe(1)
-    site = core.sites.get((id(frame.f_code), frame.f_lasti)) or core.run.site_of(frame)
+    site = core.recent_sites.get(frame.f_lasti)
+    if site is None or site.code is not frame.f_code:
+        site = core.run.site_of(frame)
     plan: _Plan | None = site.plan
     if not (
         plan is not None

@@ -139,6 +139,8 @@ def _join(first: Box, second: Box) -> Box | None:
     if strides != next_strides or itemsize != next_itemsize:
         return None
     gap = next_offset - offset
+    if len(shape) == 2 and gap == shape[1] * strides[1] and shape[0] == next_shape[0]:
+        return offset, (shape[0], shape[1] + next_shape[1]), strides, itemsize  # the usual case
     if gap == shape[-1] * strides[-1] and shape[:-1] == next_shape[:-1]:
         return offset, (*shape[:-1], shape[-1] + next_shape[-1]), strides, itemsize
     if gap == shape[0] * strides[0] and shape[1:] == next_shape[1:]:
