@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 
 from pytest_nki.core.device import DEVICES
 from pytest_nki.emulator.findings import rule
-from pytest_nki.emulator.state import current_core, running_core
+from pytest_nki.emulator.state import core_if_running, current_core
 
 P = ParamSpec("P")
 
@@ -44,7 +44,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
         @functools.wraps(definition)
         def issue(*args: P.args, **kwargs: P.kwargs) -> Any:
             __tracebackhide__ = True
-            core = running_core.get() or current_core()
+            core = core_if_running() or current_core()
             frame = _getframe(1)
             site = core.recent_sites.get(frame.f_lasti)
             if site is None or site.code is not frame.f_code:
@@ -57,7 +57,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
             if core.generation < since:
                 needs_generation(since, definition.__name__)
             result = definition(*args, **kwargs)
-            if not core.rehearsing:
+            if core.counts_costs and not core.rehearsing:
                 site.instructions += 1
                 core.by_engine[core.engine or engine] += 1
             core.engine = ""
@@ -92,13 +92,13 @@ def needs_generation(generation: int, feature: str) -> None:
 
 
 def count_dma(byte_count: int) -> None:
-    core = running_core.get() or current_core()
-    if not core.rehearsing:
+    core = core_if_running() or current_core()
+    if core.counts_costs and not core.rehearsing:
         core.site.dma_transfers += 1
         core.site.dma_bytes += byte_count
 
 
 def count_matmul(multiply_accumulates: int) -> None:
     core = current_core()
-    if not core.rehearsing:
+    if core.counts_costs and not core.rehearsing:
         core.site.matmul_operations += multiply_accumulates

@@ -117,13 +117,14 @@ class Core(_Extensible):
         self.site: Site = None  # type: ignore[assignment]  # of the current instruction
         self.engine = ""  # of the current instruction; empty between instructions
         self.tick = 0  # instructions begun
+        self.counts_costs = run.launch.mode == "benchmark"
         self.by_engine: defaultdict[str, int] = defaultdict(int)
         self.dynamic_loops = 0  # how many enclose the current instruction
         self.rehearsing = False  # inside a loop that runs no times: rules hold, nothing is written
         # For each tile, in order of allocation: what it is, and the ticks between which it is live.
         self.tile_labels: list[Any] = []
-        self.first_use = array("q")
-        self.last_use = array("q")
+        self.first_use = array("Q")  # Python stores into a signed array far more slowly
+        self.last_use = array("Q")
 
     def here(self) -> Site:
         """Where the user's code is now."""
@@ -131,6 +132,7 @@ class Core(_Extensible):
 
 
 running_core: ContextVar[Core | None] = ContextVar("running_core", default=None)
+core_if_running = running_core.get  # Python binds a method of an imported name anew on each call
 
 
 def current_core() -> Core:

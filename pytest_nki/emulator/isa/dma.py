@@ -10,11 +10,12 @@ from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, operator_of
 from pytest_nki.emulator.checks.definedness import either, moved
 from pytest_nki.emulator.checks.operands import check_member
+from pytest_nki.emulator.dtypes import tfloat32
 from pytest_nki.emulator.findings import refuse, rule, warn
 from pytest_nki.emulator.instruction import count_dma, instruction
 from pytest_nki.emulator.isa import constants, dma_rules
 from pytest_nki.emulator.isa.lanes import check_exact, check_fit_float32, is_wide_integer
-from pytest_nki.emulator.memory.access import in_bounds, read, write
+from pytest_nki.emulator.memory.access import access_directly, in_bounds, read, write
 from pytest_nki.emulator.memory.addressing import VectorOffset
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -51,12 +52,14 @@ def dma_copy(
         and dge_mode is _ANY_DGE
         and engine is _ANY_ENGINE
         and dst.shape == src.shape
-        and dst.dtype is src.dtype
+        and dst.dtype is src.dtype is not tfloat32
         and dst.buffer is not PSUM is not src.buffer
     ):
-        values, undefined = read(src)
-        write(dst, values, undefined)
-        count_dma(values.nbytes)
+        if access_directly(dst, src, src):
+            dst.array[...] = src.array
+        else:
+            write(dst, *read(src))
+        count_dma(src.array.nbytes)
         return
 
     if isinstance(priority, constants.oob_mode):  # NKI 0.3: (oob_mode, dge_mode, engine, name)

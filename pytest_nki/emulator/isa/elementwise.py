@@ -33,7 +33,7 @@ from pytest_nki.emulator.isa.engine_rules import (
     report_both_in_psum,
 )
 from pytest_nki.emulator.isa.lanes import Lanes, combine, read_floats, read_scalar, write_floats
-from pytest_nki.emulator.memory.access import read, write
+from pytest_nki.emulator.memory.access import access_directly, write
 from pytest_nki.emulator.memory.storage import PSUM, SBUF
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.state import current_core
@@ -46,7 +46,9 @@ _BYPASS = OPERATORS["bypass"]
 _BINARY = BINARY_ARITHMETIC | {each for each in BITVEC if not each.unary}
 _ANY = ARITHMETIC | BITVEC | {_BYPASS}
 # With these, on float32 tiles of one shape, no rule can break: the usual call skips the rest.
-_UNRESTRICTED = operators_named("add subtract multiply maximum minimum")
+_UNRESTRICTED: dict[Operator | None, Callable[..., Any]] = {
+    each: each.apply for each in operators_named("add subtract multiply maximum minimum")
+}
 _ADDRESS_OPERATORS = operators_named("add multiply")
 _SCALAR_ENGINE_FORMS = (["multiply", "add"], ["multiply"], ["add"])
 
@@ -71,10 +73,10 @@ def tensor_tensor(
         dst.dtype is data1.dtype is data2.dtype is float32
         and engine is _UNKNOWN
         and (data1.buffer is SBUF or data2.buffer is SBUF)
-        and (plain := operator_of(op)) in _UNRESTRICTED
+        and (ufunc := _UNRESTRICTED.get(operator_of(op)))
+        and access_directly(dst, data1, data2)
     ):
-        values, undefined = combine(plain, read(data1), read(data2))
-        write(dst, values, undefined)
+        ufunc(data1.array, data2.array, out=dst.array)
         return
     operator = alu_operator("op", op, _BINARY)
     if data2.buffer is PSUM and data1.buffer is PSUM:
@@ -119,10 +121,11 @@ def tensor_scalar(
         and type(operand0) is float
         and op1 is operand1 is None
         and engine is _UNKNOWN
-        and (plain := operator_of(op0)) in _UNRESTRICTED
+        and not reverse0
+        and (ufunc := _UNRESTRICTED.get(operator_of(op0)))
+        and access_directly(dst, data, data)
     ):
-        values, undefined = combine(plain, read(data), (np.float32(operand0), None), reverse0)
-        write(dst, values, undefined)
+        ufunc(data.array, np.float32(operand0), out=dst.array)
         return
     # AWS's kernel library leaves op0 out for a clamp that has only its second bound.
     first = _BYPASS if op0 is None and op1 is not None else alu_operator("op0", op0, _ANY)

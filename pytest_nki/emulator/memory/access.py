@@ -12,7 +12,7 @@ from pytest_nki.emulator.checks.definedness import Undefined
 from pytest_nki.emulator.dtypes import float32, tfloat32
 from pytest_nki.emulator.findings import refuse
 from pytest_nki.emulator.memory.shadow import marked
-from pytest_nki.emulator.state import Core, current_core, running_core
+from pytest_nki.emulator.state import Core, core_if_running, current_core
 
 if TYPE_CHECKING:
     from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -24,7 +24,7 @@ def read(tensor: "NkiTensor", where: Array | None = None) -> tuple[Array, Undefi
     The values may be the memory itself: do not change them, and finish with them before writing.
     Elements outside ``where`` are not accessed, and come back as defined zeros.
     """
-    core = running_core.get() or current_core()
+    core = core_if_running() or current_core()
     view, selector, kept = tensor, None, None
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "read")
@@ -61,7 +61,7 @@ def write(
 
     Elements outside ``where`` keep what they held.
     """
-    core = running_core.get() or current_core()
+    core = core_if_running() or current_core()
     dtype = tensor.dtype
     if values.dtype is not dtype.dtype:
         values = cast(values, dtype.dtype)
@@ -113,6 +113,44 @@ def write(
     if storage.after_write:
         for watch in storage.after_write:
             watch(core, view, selector)
+
+
+def access_directly(dst: "NkiTensor", first: "NkiTensor", second: "NkiTensor") -> bool:
+    """Book two reads and a write of static views, if no check would have anything to do.
+
+    On True, the caller must fill all of ``dst.array`` from the arrays of the other two. On False,
+    nothing has happened, and the caller goes by ``read`` and ``write``.
+    """
+    core = core_if_running() or current_core()
+    target, left, right = dst.storage, first.storage, second.storage
+    if (
+        left.undefined
+        or right.undefined
+        or left.before_read
+        or right.before_read
+        or target.before_write
+        or target.after_write
+        or target.started
+        or core.dynamic_loops
+    ):
+        return False
+    if dst.whole:
+        target.stale = False
+        target.undefined = 0
+    elif target.undefined:
+        target.clear_stale()
+        target.undefined = marked(target.undefined, dst, None, 0)
+    tick, last_use = core.tick, core.last_use
+    if left.slot >= 0:
+        last_use[left.slot] = tick
+    if right is not left and right.slot >= 0:
+        last_use[right.slot] = tick
+    if target.slot >= 0:
+        last_use[target.slot] = tick
+        if target.last_write is None:
+            core.first_use[target.slot] = tick
+    target.last_write = core.site
+    return True
 
 
 def write_matmul(

@@ -1,13 +1,14 @@
 """New tensors."""
 
 from collections import Counter
+from dataclasses import dataclass
 from math import prod
 from sys import _getframe
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from numpy import empty
 
-from pytest_nki.core.dtypes import Array
+from pytest_nki.core.dtypes import Array, DType
 from pytest_nki.emulator.checks import capacity, nans, overlap, races
 from pytest_nki.emulator.checks.definedness import UNWRITTEN
 from pytest_nki.emulator.dtypes import NkiType
@@ -24,12 +25,13 @@ from pytest_nki.emulator.memory.storage import (
 )
 from pytest_nki.emulator.memory.tensor import NkiTensor
 from pytest_nki.emulator.memory.views import checked_shape, checked_type
-from pytest_nki.emulator.state import Core, Site, current_core, running_core
+from pytest_nki.emulator.state import Core, Site, core_if_running, current_core
 
 _new = object.__new__
 
 
-class _Plan(NamedTuple):
+@dataclass(slots=True)
+class _Plan:
     """A checked request for a tile. A loop makes the same one again and again."""
 
     shape: object
@@ -37,6 +39,11 @@ class _Plan(NamedTuple):
     buffer: object
     name: str
     label: Label
+    # These repeat the label, whose fields are slower to read.
+    sizes: Shape
+    element: NkiType
+    numpy_dtype: DType
+    region: MemoryRegion
     strides: Shape
     on_access: tuple[Watcher, ...]
     after_write: tuple[Watcher, ...]
@@ -54,7 +61,7 @@ def ndarray(
     shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "", address: Any = None
 ) -> NkiTensor:
     __tracebackhide__ = True
-    core = running_core.get() or current_core()
+    core = core_if_running() or current_core()
     frame = _getframe(1)
     site = core.recent_sites.get(frame.f_lasti)
     if site is None or site.code is not frame.f_code:
@@ -76,6 +83,10 @@ def ndarray(
             buffer,
             name,
             label,
+            label.shape,
+            label.dtype,
+            label.dtype.dtype,
+            label.buffer,
             row_major(label.shape),
             capacity.check_tile(core, label),
             nans.watchers(core, label),
@@ -84,7 +95,7 @@ def ndarray(
     if address is not None and (placed := overlap.place(core, label, address)):
         placed.after_write += plan.after_write
         return _whole(placed)
-    memory = np.empty(label.shape, label.dtype.dtype)
+    memory = empty(plan.sizes, plan.numpy_dtype)
     storage = Storage(label, memory, UNWRITTEN)
     storage.stale = True
     storage.before_read = storage.before_write = plan.on_access
@@ -96,11 +107,11 @@ def ndarray(
     tensor = _new(NkiTensor)
     tensor.array = memory
     tensor.storage = storage
-    tensor.shape = label.shape
+    tensor.shape = plan.sizes
     tensor.strides = plan.strides
     tensor.offset = 0
-    tensor.dtype = label.dtype
-    tensor.buffer = label.buffer
+    tensor.dtype = plan.element
+    tensor.buffer = plan.region
     tensor.dynamic = None
     tensor.on_chip = tensor.whole = True
     return tensor

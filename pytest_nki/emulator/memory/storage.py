@@ -101,7 +101,7 @@ class Storage:
         self.memory = memory  # contiguous; for a placed tile, the whole of SBUF or PSUM
         self.nbytes = memory.nbytes
         self.row_bytes = label.row_bytes
-        self.pitch = label.row_bytes  # bytes of `memory` from one partition to the next
+        self.pitch = self.row_bytes  # bytes of `memory` from one partition to the next
         self.start = 0  # the byte of `memory` at which it begins
         self.undefined = undefined  # see checks.definedness; 0: all defined
         self.started: Marks | int = 0  # see checks.accumulation
