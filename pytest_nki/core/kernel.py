@@ -11,6 +11,9 @@ from pytest_nki.core import sdk_jit
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel_api import uses_legacy_api
 
+# The attribute by which the legacy `force_auto_alloc` marks a kernel's function.
+IGNORES_ADDRESSES = "_nki_force_auto_alloc"
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -5,6 +5,10 @@ import functools
 import numpy as np
 import pytest
 
+from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.core.kernel import resolve_kernel
+from pytest_nki.core.transport.packing import pack_call
+from pytest_nki.core.transport.unpacking import unpack_call
 from tests.legacy.support import failure, launch, ncc, nisa, nki, nl, numbers, output, run, same
 
 X = numbers(4, 8, 16)
@@ -104,6 +108,19 @@ def test_two_buffers_hold_two_blocks(allocator):
     same(run(kernel, X, 1), X)
     same(run(ncc.force_auto_alloc(kernel), X, 2), X)
     assert failure(kernel, X, 2).code == "overlapping-tiles"
+
+
+def test_a_kernel_that_is_replayed_still_ignores_its_addresses():
+    @ncc.force_auto_alloc
+    @nki.jit
+    def kernel(x):
+        return lagging(x, ncc.sbuf.mod_alloc(base_addr=0), 2)
+
+    with (
+        provided_modules(even_over_sdk=True),
+        unpack_call(pack_call(resolve_kernel(kernel), [X], {})) as call,
+    ):
+        same(run(call.kernel, *call.args), X)
 
 
 @pytest.mark.parametrize("buffer", [ncc.sbuf.auto_alloc(), ncc.psum.auto_alloc()])

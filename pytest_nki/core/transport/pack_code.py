@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from pytest_nki.core.kernel import IGNORES_ADDRESSES
 from pytest_nki.core.transport import purity
 from pytest_nki.core.transport.function_source import source_of
 from pytest_nki.core.transport.graph import Graph
@@ -58,7 +59,8 @@ def pack_function(graph: Graph, function: FunctionType) -> Encoded:
     # Deferred, so that a long chain of calls costs no stack.
     graph.work.append(fill)
     if attributes := vars(function):
-        graph.mentions.add("__wrapped__")
+        # These matter although none of the user's code names them.
+        graph.mentions.update(("__wrapped__", IGNORES_ADDRESSES))
         own = {key: each for key, each in attributes.items() if key != "__nki_kernel__"}
         graph.offer(own, node["attributes"], name)
     return reference

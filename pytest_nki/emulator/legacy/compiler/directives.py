@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.kernel import resolve_kernel
+from pytest_nki.core.kernel import IGNORES_ADDRESSES, resolve_kernel
 from pytest_nki.emulator.legacy.jit import LegacyKernel
 from pytest_nki.emulator.state import Core
 
@@ -20,8 +20,6 @@ __all__ = [
     "no_reorder",
     "skip_middle_end_transformations",
 ]
-
-_IGNORES_ADDRESSES = "_nki_force_auto_alloc"
 
 
 def skip_middle_end_transformations(func: Any = None) -> Any:
@@ -46,14 +44,14 @@ def force_auto_alloc(func: Any = None) -> Any:
     functools.update_wrapper(twin, function)
     del twin.__wrapped__  # type: ignore[attr-defined]
     twin.__kwdefaults__ = function.__kwdefaults__
-    setattr(twin, _IGNORES_ADDRESSES, True)
+    setattr(twin, IGNORES_ADDRESSES, True)
     is_decorated = isinstance(func, LegacyKernel)
     return func.with_kernel(replace(kernel, function=twin)) if is_decorated else twin
 
 
 def ignores_addresses(core: Core) -> bool:
     kernel = core.run.launch.kernel
-    return kernel is not None and hasattr(kernel.function, _IGNORES_ADDRESSES)
+    return kernel is not None and hasattr(kernel.function, IGNORES_ADDRESSES)
 
 
 def no_reorder() -> AbstractContextManager[None]:
