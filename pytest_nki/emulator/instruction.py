@@ -71,6 +71,10 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[P, Any]], Cal
     return declare
 
 
+def current_instruction() -> str:
+    return current_core().history[-1][1].__name__
+
+
 def runs_on(engine: Enum | str) -> None:
     """Count the current instruction under this engine. ``engine.unknown`` changes nothing."""
     name = engine if isinstance(engine, str) else engine._name_

@@ -7,6 +7,7 @@ from typing import Any
 from pytest_nki.core.text import plural
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.findings import refuse, report, rule
+from pytest_nki.emulator.instruction import current_instruction
 from pytest_nki.emulator.memory.storage import (
     HBM,
     ON_CHIP,
@@ -28,8 +29,7 @@ _MOVE_IT = {
 
 
 def _operand(name: str) -> str:
-    history = current_core().history
-    return f"`{name}` of {history[-1][1].__name__}" if history else f"`{name}`"
+    return f"`{name}` of {current_instruction()}" if current_core().history else f"`{name}`"
 
 
 def check_tensor(name: str, operand: Any) -> None:
@@ -137,5 +137,5 @@ def check_member(name: str, value: Any, kind: type[Enum]) -> None:
 
 def _refuse_mismatch(unit: str, counts: dict[str, int], help: str) -> None:
     listed = ", ".join(f"`{name}` has {count}" for name, count in counts.items())
-    name = current_core().history[-1][1].__name__
+    name = current_instruction()
     refuse("tile-shape", f"the operands of {name} need the same number of {unit}: {listed}", help)

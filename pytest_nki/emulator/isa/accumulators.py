@@ -10,8 +10,8 @@ from pytest_nki.emulator.arithmetic.operators import Operator
 from pytest_nki.emulator.checks.definedness import Undefined, reduced
 from pytest_nki.emulator.checks.operands import check_member
 from pytest_nki.emulator.findings import refuse
+from pytest_nki.emulator.instruction import current_instruction
 from pytest_nki.emulator.isa.constants import reduce_cmd
-from pytest_nki.emulator.isa.engine_rules import current_instruction
 from pytest_nki.emulator.isa.lanes import Lanes, check_exact, combine, garbage
 from pytest_nki.emulator.memory.shadow import MARK
 from pytest_nki.emulator.memory.storage import PARTITIONS

@@ -213,12 +213,17 @@ def evaluate(result: Lanes, steps: list[Step]) -> Lanes:
     return result
 
 
-def _in_floats(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
+def float_results(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> Lanes:
+    """The steps in float32, with a warning if that rounds integers on their way to ``dst``."""
     source = read_floats(data)
     result = evaluate(source, steps)
     if dst.dtype.is_integer and lanes.may_have_rounded(data, result[0]):
         lanes.check_exact(result, evaluate(lanes.in_float64(source), steps)[0])
-    write_floats(dst, *result)
+    return result
+
+
+def _in_floats(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
+    write_floats(dst, *float_results(dst, data, steps))
 
 
 def _in_integers(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:

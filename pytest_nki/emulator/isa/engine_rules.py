@@ -19,12 +19,11 @@ from pytest_nki.emulator.checks.operands import (
 )
 from pytest_nki.emulator.checks.starts import check_gather_and_scatter
 from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import needs_generation, runs_on
+from pytest_nki.emulator.instruction import current_instruction, needs_generation, runs_on
 from pytest_nki.emulator.isa.constants import engine as Engine
 from pytest_nki.emulator.memory.addressing import ColumnOffsets
 from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
 
 # Source of these groups: "Supported Math Operators for NKI ISA".
 ARITHMETIC = frozenset(each for each in OPERATORS.values() if each.kind == "arithmetic")
@@ -43,10 +42,6 @@ MISSING_IN_HARDWARE = {
 _NEW_IN_GENERATION_4 = operators_named("abs_max abs_min square relu")
 _MOST_DIMENSIONS = 5
 _RESTRICTED = _NEW_IN_GENERATION_4 | set(MISSING_IN_HARDWARE)
-
-
-def current_instruction() -> str:
-    return current_core().history[-1][1].__name__
 
 
 def broken_call(message: str, help: str = "") -> None:

@@ -8,14 +8,13 @@ from pytest_nki.emulator.checks.definedness import Undefined, either, moved
 from pytest_nki.emulator.checks.operands import check_dtype, check_same_free_size
 from pytest_nki.emulator.dtypes import uint16, uint32
 from pytest_nki.emulator.findings import fault, refuse, rule
-from pytest_nki.emulator.instruction import instruction
+from pytest_nki.emulator.instruction import current_instruction, instruction
 from pytest_nki.emulator.isa.engine_rules import (
     check_direct_tiles,
     check_free_size,
     check_gpsimd_reaches,
     check_limit,
     check_same_dtype,
-    current_instruction,
 )
 from pytest_nki.emulator.isa.lanes import read_rows
 from pytest_nki.emulator.memory.access import write

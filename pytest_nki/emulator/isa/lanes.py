@@ -17,7 +17,8 @@ from pytest_nki.emulator.checks.definedness import Origins, Undefined, either, m
 from pytest_nki.emulator.checks.operands import check_tiles
 from pytest_nki.emulator.dtypes import bool_, float32, int32, uint32
 from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.isa.engine_rules import check_direct, check_free_size, current_instruction
+from pytest_nki.emulator.instruction import current_instruction
+from pytest_nki.emulator.isa.engine_rules import check_direct, check_free_size
 from pytest_nki.emulator.memory.access import read, write
 from pytest_nki.emulator.memory.shadow import MARK
 from pytest_nki.emulator.memory.storage import PARTITIONS, Label

@@ -11,7 +11,7 @@ from pytest_nki.emulator.arithmetic.random_bits import LaneGenerator
 from pytest_nki.emulator.checks.definedness import check_decides, either, selected
 from pytest_nki.emulator.checks.operands import check_buffer, check_dtype, check_same_free_size
 from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction, needs_generation
+from pytest_nki.emulator.instruction import current_instruction, instruction, needs_generation
 from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.constants import engine as Engine
 from pytest_nki.emulator.isa.engine_rules import (
@@ -20,7 +20,6 @@ from pytest_nki.emulator.isa.engine_rules import (
     check_free_size,
     check_same_dtype,
     choose_engine,
-    current_instruction,
 )
 from pytest_nki.emulator.memory.access import write
 from pytest_nki.emulator.memory.storage import SBUF

@@ -15,7 +15,7 @@ from pytest_nki.emulator.instruction import instruction
 from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.accumulators import VectorAccumulator, check_command
 from pytest_nki.emulator.isa.constants import reduce_cmd as Command
-from pytest_nki.emulator.isa.elementwise import evaluate, scalar_step
+from pytest_nki.emulator.isa.elementwise import float_results, scalar_step
 from pytest_nki.emulator.isa.engine_rules import (
     ARITHMETIC,
     alu_operator,
@@ -127,10 +127,7 @@ def tensor_scalar_reduce(
         broken_call("`reduce_init` counts only with reduce_cmd.load_reduce")
 
     step = scalar_step(operator, "operand0", operand0, reverse0, data)
-    source = read_floats(data)
-    results = evaluate(source, [step])
-    if dst.dtype.is_integer and lanes.may_have_rounded(data, results[0]):
-        lanes.check_exact(results, evaluate(lanes.in_float64(source), [step])[0])
+    results = float_results(dst, data, [step])
     accumulator = current_core().part(VectorAccumulator)
     total, undefined = accumulator.run(
         reduce_cmd, reduction, results, loaded, lanes.stays_integer(data, reduce_res)

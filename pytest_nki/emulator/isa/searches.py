@@ -9,14 +9,13 @@ from pytest_nki.emulator.checks.definedness import Undefined, either, moved, red
 from pytest_nki.emulator.checks.operands import check_dtype, check_same_free_size
 from pytest_nki.emulator.dtypes import bfloat16, float32, int32, uint16, uint32
 from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction
+from pytest_nki.emulator.instruction import current_instruction, instruction
 from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.engine_rules import (
     check_direct_tiles,
     check_free_size,
     check_gpsimd_reaches,
     check_limit,
-    current_instruction,
 )
 from pytest_nki.emulator.isa.gathers import (
     PARTITIONS_PER_GPSIMD_CORE,

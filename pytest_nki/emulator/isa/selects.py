@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -204,7 +205,7 @@ def _affine_values(
     check_limit("[step, count] pairs", len(pattern), 1, 4)
     steps = [whole_number(step, "each step of a pattern") for step, _ in pattern]
     counts = [whole_number(count, "each count of a pattern") for _, count in pattern]
-    total = functools.reduce(lambda size, count: size * max(count, 0), counts, 1)
+    total = prod(max(count, 0) for count in counts)
     check_free_size("dst", dst, total, "the product of the pattern's counts")
     mark = 0
     if isinstance(offset, VirtualRegister):  # Source: the NKI 0.4 release notes.

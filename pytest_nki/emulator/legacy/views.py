@@ -14,7 +14,7 @@ from pytest_nki.emulator.findings import not_emulated, refuse, rule
 from pytest_nki.emulator.legacy.indices import Index
 from pytest_nki.emulator.memory.access import read_indices
 from pytest_nki.emulator.memory.addressing import Addressing, IndexArrays, Resolved, VectorOffset
-from pytest_nki.emulator.memory.layout import Shape, reach
+from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.tensor import NkiTensor
 
 
@@ -96,8 +96,7 @@ def _layout(base: NkiTensor, indices: Sequence[Index], shape: Shape) -> tuple[in
 
 def _outside(base: NkiTensor, indices: Sequence[Index]) -> str:
     for axis, (index, size) in enumerate(zip(indices, base.shape, strict=True)):
-        low, high = reach(index.shape, index.steps)
-        low, high = index.start + low, index.start + high
+        low, high = index.bounds()
         if index.tile is None and (low < 0 or high >= size):
             label = base.storage.label
             owner = str(label) if base.shape == label.shape else f"a {base.shape} view of {label}"
