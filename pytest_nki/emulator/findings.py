@@ -8,7 +8,7 @@ from pytest_nki.core.codes import SANITIZER_CODES
 from pytest_nki.core.diagnostic import Diagnostic, Severity, SourceLine
 from pytest_nki.core.errors import error_for
 from pytest_nki.emulator.runtime.history import freeze_history
-from pytest_nki.emulator.state import OWN_FOLDER, Run, Site, current_core, running_core
+from pytest_nki.emulator.state import OWN_FOLDER, Run, Site, core_if_running, current_core
 
 _MOST_CALLERS = 3
 _MOST_FINDINGS = 200
@@ -25,7 +25,7 @@ def rule(
 
     ``legacy=False`` marks a rule that ``neuronxcc.nki`` does not have.
     """
-    core = running_core.get()
+    core = core_if_running()
     if legacy or core is None or not core.legacy:
         report(code, message, help, notes=notes)
 
@@ -33,7 +33,7 @@ def rule(
 def refuse(code: str, message: str, help: str = "", *, notes: Sequence[str] = ()) -> NoReturn:
     """A rule is broken and the instruction has no meaning. Ends the launch, even if waived."""
     __tracebackhide__ = True
-    core = running_core.get()
+    core = core_if_running()
     if core is not None and code in core.run.allow:
         notes = [*notes, f"{code} is waived, but the emulator cannot continue past this line"]
     report(code, message, help, notes=notes, waivable=False)
@@ -88,7 +88,7 @@ def report(
 ) -> None:
     """Record a finding at ``site``, or else at the user's current line. One per code and line."""
     __tracebackhide__ = True
-    core = running_core.get()
+    core = core_if_running()
     if core is None:
         raise error_for([Diagnostic.of(code, message, help=help, notes=list(notes))])
     run = core.run

@@ -9,7 +9,7 @@ from typing import Any
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel, resolve_kernel
 from pytest_nki.core.launcher import current_launcher
-from pytest_nki.emulator.state import running_core
+from pytest_nki.emulator.state import core_if_running
 
 __all__ = ["jit", "simulate"]
 
@@ -39,7 +39,7 @@ class JitKernel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if running_core.get() is not None:
+        if core_if_running() is not None:
             return self.func(*args, **kwargs)
         return launch_directly(self.__nki_kernel__, args, kwargs)
 

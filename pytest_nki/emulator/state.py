@@ -136,7 +136,7 @@ core_if_running = running_core.get  # Python binds a method of an imported name 
 
 
 def current_core() -> Core:
-    core = running_core.get()
+    core = core_if_running()
     if core is None:
         __tracebackhide__ = True
         raise setup_error(

@@ -5,7 +5,7 @@ from pytest_nki.core.launcher import current_launcher
 from pytest_nki.emulator.instruction import NkiInstruction
 from pytest_nki.emulator.isa.constants import nc_version
 from pytest_nki.emulator.memory.registers import VirtualRegister
-from pytest_nki.emulator.state import running_core
+from pytest_nki.emulator.state import core_if_running
 
 __all__ = [
     "NkiInstruction",
@@ -22,7 +22,7 @@ class NkiValidationError(Exception):
 
 def target_device() -> Device:
     """Modules also ask as they are imported, when no kernel is running."""
-    holder = running_core.get() or current_launcher()
+    holder = core_if_running() or current_launcher()
     return DEVICES[DEFAULT_DEVICE] if holder is None else holder.device
 
 

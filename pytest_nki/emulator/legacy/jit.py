@@ -12,7 +12,7 @@ from pytest_nki.emulator.jit import JitKernel, launch_directly
 from pytest_nki.emulator.legacy.grid import cores_of, plain_axis
 from pytest_nki.emulator.legacy.results import legacy_core
 from pytest_nki.emulator.legacy.tile import Tile as tensor
-from pytest_nki.emulator.state import running_core
+from pytest_nki.emulator.state import core_if_running
 
 __all__ = ["baremetal", "benchmark", "jit", "profile", "simulate_kernel", "tensor", "trace"]
 
@@ -33,7 +33,7 @@ class LegacyKernel(JitKernel):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         kernel = self.__nki_kernel__
-        if running_core.get() is None:
+        if core_if_running() is None:
             return launch_directly(kernel, args, kwargs, on_cpu=self.on_cpu)
         legacy_core()
         if kernel.grid:

@@ -14,6 +14,7 @@ from pytest_nki.emulator.findings import not_emulated, refuse, rule
 from pytest_nki.emulator.legacy.indices import Index
 from pytest_nki.emulator.memory.access import read_indices
 from pytest_nki.emulator.memory.addressing import Addressing, IndexArrays, Resolved, VectorOffset
+from pytest_nki.emulator.memory.indexing import describe_dimension
 from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.tensor import NkiTensor
 
@@ -98,10 +99,8 @@ def _outside(base: NkiTensor, indices: Sequence[Index]) -> str:
     for axis, (index, size) in enumerate(zip(indices, base.shape, strict=True)):
         low, high = index.bounds()
         if index.tile is None and (low < 0 or high >= size):
-            label = base.storage.label
-            owner = str(label) if base.shape == label.shape else f"a {base.shape} view of {label}"
             what = f"index {low} is" if low == high else f"indices {low} to {high} reach"
-            return f"{what} outside dimension {axis} of {owner}, whose size is {size}"
+            return f"{what} outside {describe_dimension(base, axis)}"
     return ""
 
 

@@ -162,6 +162,10 @@ def _span(tensor: "NkiTensor", axis: int, part: slice) -> tuple[int, int, int]:
 
 
 def _outside(tensor: "NkiTensor", axis: int, what: str) -> str:
+    return f"{what} is outside {describe_dimension(tensor, axis)}"
+
+
+def describe_dimension(tensor: "NkiTensor", axis: int) -> str:
     label = tensor.storage.label
     owner = str(label) if tensor.shape == label.shape else f"a {tensor.shape} view of {label}"
-    return f"{what} is outside dimension {axis} of {owner}, whose size is {tensor.shape[axis]}"
+    return f"dimension {axis} of {owner}, whose size is {tensor.shape[axis]}"

@@ -13,7 +13,7 @@ from pytest_nki.emulator.dtypes import TYPES, NkiType, find_type
 from pytest_nki.emulator.findings import refuse, rule
 from pytest_nki.emulator.memory.layout import Shape, reshaped_strides, row_major
 from pytest_nki.emulator.memory.storage import Label, Storage
-from pytest_nki.emulator.state import running_core
+from pytest_nki.emulator.state import core_if_running
 
 if TYPE_CHECKING:
     from pytest_nki.emulator.memory.tensor import NkiTensor
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def unusable(tensor: "NkiTensor", code: str, message: str, help: str) -> "NkiTensor":
     """A twin that no instruction may use. Kernels build such views on paths that skip them."""
-    core = running_core.get()
+    core = core_if_running()
     notes = [f"the view was made at {core.here()}"] if core else []
 
     def complain(*_: object) -> None:
