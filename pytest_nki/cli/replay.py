@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from pytest_nki.artifacts.kept_format import SOURCE_FOLDER, SOURCE_SUFFIX
+from pytest_nki.artifacts.reading import KeptFolder
 from pytest_nki.backends.import_hook import provided_modules, sdk_installed
 from pytest_nki.backends.runner import Runner
 from pytest_nki.cli.printing import print_safely
@@ -17,8 +19,6 @@ from pytest_nki.cli.replaying.verdict import (
     judge_comparisons,
     judge_launch,
 )
-from pytest_nki.core.artifacts.kept_format import SOURCE_FOLDER, SOURCE_SUFFIX
-from pytest_nki.core.artifacts.reading import KeptFolder
 from pytest_nki.core.device import parse_device
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import setup_error

@@ -24,7 +24,7 @@ from pytest_nki.plugin.resolve_settings import resolve_settings, usage_error
 from pytest_nki.plugin.run_checks import RunChecks
 
 if TYPE_CHECKING:
-    from pytest_nki.core.artifacts.run_folder import RunFolder
+    from pytest_nki.artifacts.run_folder import RunFolder
     from pytest_nki.core.dtypes import Array
     from pytest_nki.plugin.watched_caller import CallerOutsideTests, WatchedCaller
 
@@ -82,7 +82,7 @@ class RunState:
 
     @cached_property
     def artifacts(self) -> "RunFolder":
-        from pytest_nki.core.artifacts.run_folder import RunFolder
+        from pytest_nki.artifacts.run_folder import RunFolder
 
         worker = getattr(self.config, "workerinput", {})
         run_id = worker.get("testrunuid") or os.urandom(16).hex()

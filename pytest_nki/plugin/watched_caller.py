@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_nki.artifacts.recorder import Recorder
 from pytest_nki.backends.caller import Caller
 from pytest_nki.backends.runner import COMPILER
-from pytest_nki.core.artifacts.recorder import Recorder
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_nki.core.artifacts.outputs import same_arrays
+from pytest_nki.artifacts.outputs import same_arrays
 from pytest_nki.core.device import DEFAULT_DEVICE
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import dtype_name

@@ -5,11 +5,11 @@ import weakref
 import numpy as np
 import pytest
 
-from pytest_nki.core.artifacts import recorder as limits
-from pytest_nki.core.artifacts.outputs import follow
-from pytest_nki.core.artifacts.reading import KeptFolder
-from pytest_nki.core.artifacts.recorder import Recorder
-from pytest_nki.core.artifacts.run_folder import RunFolder
+from pytest_nki.artifacts import recorder as limits
+from pytest_nki.artifacts.outputs import follow
+from pytest_nki.artifacts.reading import KeptFolder
+from pytest_nki.artifacts.recorder import Recorder
+from pytest_nki.artifacts.run_folder import RunFolder
 from pytest_nki.core.device import DEVICES
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.kernel import Kernel

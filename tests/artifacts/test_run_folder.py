@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pytest_nki import NkiSetupError
-from pytest_nki.core.artifacts.recorder import Recorder
-from pytest_nki.core.artifacts.run_folder import EARLIER_RUNS_KEPT, RunFolder
+from pytest_nki.artifacts.recorder import Recorder
+from pytest_nki.artifacts.run_folder import EARLIER_RUNS_KEPT, RunFolder
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_run_kept_on_request_or_still_running_stays(root):
 def test_a_killed_run_no_longer_counts_as_running(root):
     script = (
         "import os, pathlib, sys\n"
-        "from pytest_nki.core.artifacts.run_folder import RunFolder\n"
+        "from pytest_nki.artifacts.run_folder import RunFolder\n"
         "run = RunFolder(pathlib.Path(sys.argv[1]), 'id')\n"
         "print(run.path.name, flush=True)\n"
         "os._exit(9)"

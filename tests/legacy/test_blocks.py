@@ -7,8 +7,8 @@ import pytest
 
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.core.kernel import resolve_kernel
-from pytest_nki.core.transport.packing import pack_call
-from pytest_nki.core.transport.unpacking import unpack_call
+from pytest_nki.transport.packing import pack_call
+from pytest_nki.transport.unpacking import unpack_call
 from tests.legacy.support import failure, launch, ncc, nisa, nki, nl, numbers, output, run, same
 
 X = numbers(4, 8, 16)

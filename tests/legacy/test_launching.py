@@ -10,7 +10,7 @@ from pytest_nki import NkiRuntimeError, NkiSetupError, nki_expect_oob
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.cli.main import main
 from pytest_nki.core.kernel import resolve_kernel
-from pytest_nki.core.transport.packing import pack_call
+from pytest_nki.transport.packing import pack_call
 from tests.emulator import support as current
 from tests.legacy.support import failure, launch, nisa, nki, nl, numbers, output, run, same
 

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_nki import NkiSetupError
 from pytest_nki.core.kernel import Kernel, resolve_kernel
-from pytest_nki.core.transport.packing import pack_call
+from pytest_nki.transport.packing import pack_call
 from tests.standins import jit_shapes
 
 

@@ -1,9 +1,9 @@
 import json
 
 from pytest_nki.core.kernel import resolve_kernel
-from pytest_nki.core.transport.packed import PackedCall
-from pytest_nki.core.transport.packing import pack_call
-from pytest_nki.core.transport.unpacking import unpack_call
+from pytest_nki.transport.packed import PackedCall
+from pytest_nki.transport.packing import pack_call
+from pytest_nki.transport.unpacking import unpack_call
 
 
 def pack(kernel, *args, **kwargs):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.transport.deferred import defer_call
-from pytest_nki.core.transport.packed import PackedCall
+from pytest_nki.transport.deferred import defer_call
+from pytest_nki.transport.packed import PackedCall
 from tests.transport.support import run
 
 SOURCE = """

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pytest_nki import NkiSetupError
-from pytest_nki.core.transport.fingerprint import fingerprint
+from pytest_nki.transport.fingerprint import fingerprint
 from tests.transport.programs import HELPERS, PROGRAMS
 from tests.transport.support import pack, run
 
@@ -237,7 +237,7 @@ def test_an_edited_assertion_in_a_test_modules_kernel_is_noticed(pytester):
         """
         import pathlib, pytest
         from pytest_nki.core.kernel import Kernel
-        from pytest_nki.core.transport.packing import pack_call
+        from pytest_nki.transport.packing import pack_call
         def kernel(n):
             assert n > 0
         def test_it():
@@ -253,8 +253,8 @@ def test_an_edited_assertion_in_a_test_modules_kernel_is_noticed(pytester):
 def test_the_key_is_the_same_in_another_checkout_and_process(project):
     script = (
         "from pytest_nki.core.kernel import Kernel\n"
-        "from pytest_nki.core.transport.packing import pack_call\n"
-        "from pytest_nki.core.transport.fingerprint import fingerprint\n"
+        "from pytest_nki.transport.packing import pack_call\n"
+        "from pytest_nki.transport.fingerprint import fingerprint\n"
         "import main, numpy\n"
         "more = (set('abcdefgh'), numpy.zeros(2))\n"
         "print(fingerprint(pack_call(Kernel(main.kernel), (*main.args, *more), {}), {}))"

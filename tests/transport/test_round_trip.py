@@ -14,8 +14,8 @@ import pytest
 from pytest_nki import NkiSetupError
 from pytest_nki.core.array_files import save_arrays
 from pytest_nki.core.dtypes import dtype_named
-from pytest_nki.core.transport.packing import pack_value
-from pytest_nki.core.transport.unpacking import unpack_call, unpack_value
+from pytest_nki.transport.packing import pack_value
+from pytest_nki.transport.unpacking import unpack_call, unpack_value
 from tests.transport.programs import HELPERS, PROGRAMS
 from tests.transport.support import pack, run
 
@@ -25,8 +25,8 @@ from pathlib import Path
 sys.modules["pytest"] = sys.modules["sqlite3"] = None
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.core.array_files import load_arrays
-from pytest_nki.core.transport.packed import PackedCall
-from pytest_nki.core.transport.unpacking import unpack_call
+from pytest_nki.transport.packed import PackedCall
+from pytest_nki.transport.unpacking import unpack_call
 
 results = {}
 for path in Path(sys.argv[1]).glob("*.npz"):

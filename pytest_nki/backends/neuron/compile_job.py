@@ -27,8 +27,8 @@ from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import dtype_name
 from pytest_nki.core.errors import NkiError, NkiSetupError, error_for
 from pytest_nki.core.launch import Launch
-from pytest_nki.core.transport.packed import PackedCall
 from pytest_nki.diagnostics.neff import read_neff
+from pytest_nki.transport.packed import PackedCall
 
 DEFAULT_TIMEOUT_S = 3600.0
 

@@ -23,9 +23,9 @@ from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.settings import LaunchOptions
-from pytest_nki.core.transport.fingerprint import fingerprint
-from pytest_nki.core.transport.packing import pack_call
 from pytest_nki.diagnostics.neff import NeffInfo, NeffTensor, read_neff
+from pytest_nki.transport.fingerprint import fingerprint
+from pytest_nki.transport.packing import pack_call
 
 _SDK_PARTS = ("nki", "neuronx-cc")
 

@@ -16,8 +16,8 @@ from pytest_nki.backends.workers.serving import serve
 from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.dtypes import dtype_name, dtype_named
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.transport.packed import PackedCall
-from pytest_nki.core.transport.unpacking import unpack_call
+from pytest_nki.transport.packed import PackedCall
+from pytest_nki.transport.unpacking import unpack_call
 
 FENCE_MESSAGE = "pytest-nki keeps the runtime out of the process that compiles"
 PROBE_SHAPE = (128, 16)

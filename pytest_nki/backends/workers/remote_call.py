@@ -22,9 +22,9 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import error_for, setup_error
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.launch import Launch
-from pytest_nki.core.transport.packed import PackedCall
-from pytest_nki.core.transport.packing import pack_call, pack_value
-from pytest_nki.core.transport.unpacking import unpack_call, unpack_value
+from pytest_nki.transport.packed import PackedCall
+from pytest_nki.transport.packing import pack_call, pack_value
+from pytest_nki.transport.unpacking import unpack_call, unpack_value
 
 Explain = Callable[[Raised, str], list[Diagnostic]]
 

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from pytest_nki.core.diagnostic import SourceLine
-from pytest_nki.core.transport.origins import travels_as_source
+from pytest_nki.transport.origins import travels_as_source
 
 
 def run_stopping_at(line: SourceLine | None, launch: Callable[[], object]) -> None:

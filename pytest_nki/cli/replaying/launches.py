@@ -9,19 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_nki.artifacts import kept_format
+from pytest_nki.artifacts.kept_format import KeptLaunch
+from pytest_nki.artifacts.outputs import returned_arrays, same_arrays, same_bits, written_name
+from pytest_nki.artifacts.reading import KeptFolder
 from pytest_nki.backends.runner import Runner
 from pytest_nki.cli.replaying.debugger import run_stopping_at
 from pytest_nki.cli.replaying.verdict import Replayed
-from pytest_nki.core.artifacts import kept_format
-from pytest_nki.core.artifacts.kept_format import KeptLaunch
-from pytest_nki.core.artifacts.outputs import returned_arrays, same_arrays, same_bits, written_name
-from pytest_nki.core.artifacts.reading import KeptFolder
 from pytest_nki.core.device import parse_device
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult
-from pytest_nki.core.transport.current_source import unpack_on_current_source
-from pytest_nki.core.transport.unpacking import unpack_call
+from pytest_nki.transport.current_source import unpack_on_current_source
+from pytest_nki.transport.unpacking import unpack_call
 
 
 @dataclass(frozen=True)

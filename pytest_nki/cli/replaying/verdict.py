@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from pytest_nki.core.artifacts.kept_format import KeptLaunch, KeptMismatch
-from pytest_nki.core.artifacts.outputs import follow, same_bits
-from pytest_nki.core.artifacts.reading import KeptFolder
+from pytest_nki.artifacts.kept_format import KeptLaunch, KeptMismatch
+from pytest_nki.artifacts.outputs import follow, same_bits
+from pytest_nki.artifacts.reading import KeptFolder
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array
 from pytest_nki.regression.comparison import compare

@@ -14,8 +14,8 @@ def execute(program, inputs, target, lnc, timeout, fail_on_nan):
     standin.borrow_emulator()
     from pytest_nki.backends.import_hook import provided_modules
     from pytest_nki.core.dtypes import dtype_named
-    from pytest_nki.core.transport.packed import PackedCall
-    from pytest_nki.core.transport.unpacking import unpack_call
+    from pytest_nki.transport.packed import PackedCall
+    from pytest_nki.transport.unpacking import unpack_call
     from standin.toolchain import emulate
 
     given = {name.removesuffix(".must_alias_input"): data for name, data in inputs.items()}

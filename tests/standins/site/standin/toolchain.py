@@ -117,7 +117,7 @@ def trace(kernel, args, kwargs, target, lnc):
 def compile_kernel(kernel, args, kwargs, *, target, lnc, artifacts, flags=""):
     standin.borrow_emulator()
     from pytest_nki.core.dtypes import dtype_name
-    from pytest_nki.core.transport.packing import pack_call
+    from pytest_nki.transport.packing import pack_call
 
     artifacts = Path(artifacts)
     if artifacts.exists() and any(artifacts.iterdir()):

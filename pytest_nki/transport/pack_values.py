@@ -15,12 +15,12 @@ from pytest_nki.core.errors import NkiSetupError
 from pytest_nki.core.kernel import Kernel, resolve_kernel
 from pytest_nki.core.sdk_jit import maker_of
 from pytest_nki.core.torch_tensors import is_torch_tensor, to_numpy
-from pytest_nki.core.transport.graph import Graph
-from pytest_nki.core.transport.origins import OWN_PACKAGE, package_of, travels_as_source
-from pytest_nki.core.transport.pack_classes import is_users_class, pack_class, pack_instance
-from pytest_nki.core.transport.pack_code import pack_function, pack_module
-from pytest_nki.core.transport.packed import CannotTravelError, Encoded, is_numeric
-from pytest_nki.core.transport.public_names import (
+from pytest_nki.transport.graph import Graph
+from pytest_nki.transport.origins import OWN_PACKAGE, package_of, travels_as_source
+from pytest_nki.transport.pack_classes import is_users_class, pack_class, pack_instance
+from pytest_nki.transport.pack_code import pack_function, pack_module
+from pytest_nki.transport.packed import CannotTravelError, Encoded, is_numeric
+from pytest_nki.transport.public_names import (
     COMMON_NAMES,
     Name,
     belongs_to_nki,
@@ -28,8 +28,8 @@ from pytest_nki.core.transport.public_names import (
     library_name,
     nki_names,
 )
-from pytest_nki.core.transport.reach import USED_WHOLE
-from pytest_nki.core.transport.recipes import Recipe, recipe_for
+from pytest_nki.transport.reach import USED_WHOLE
+from pytest_nki.transport.recipes import Recipe, recipe_for
 
 _AS_THEY_ARE = frozenset({type(None), bool, int, str})
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)

@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 import pytest_nki
-from pytest_nki.core.transport.packed import PackedCall
+from pytest_nki.transport.packed import PackedCall
 
 _POSITIONAL = ("files", "places")
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from types import CodeType
 
-from pytest_nki.core.transport.definitions import Definition, FunctionNode, nested_code
+from pytest_nki.transport.definitions import Definition, FunctionNode, nested_code
 
 # The attributes that follow a name: `nl.tile_size.pmax` is ("tile_size", "pmax").
 Chain = tuple[str, ...]

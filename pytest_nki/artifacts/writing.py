@@ -10,17 +10,17 @@ from importlib import metadata
 from pathlib import Path, PurePath
 
 import pytest_nki
+from pytest_nki.artifacts import kept_format
+from pytest_nki.artifacts.inventory import write_inventory
+from pytest_nki.artifacts.kept_format import KeptMismatch, KeptTest
+from pytest_nki.artifacts.launch_slot import LaunchSlot
 from pytest_nki.core.array_files import save_arrays
-from pytest_nki.core.artifacts import kept_format
-from pytest_nki.core.artifacts.inventory import write_inventory
-from pytest_nki.core.artifacts.kept_format import KeptMismatch, KeptTest
-from pytest_nki.core.artifacts.launch_slot import LaunchSlot
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.files import safe_name, write_text
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.plain_data import to_plain
 from pytest_nki.core.text import plural, printable
-from pytest_nki.core.transport.packed import is_numeric
+from pytest_nki.transport.packed import is_numeric
 
 
 class TestWriter:

@@ -4,7 +4,7 @@ import enum
 import sys
 from types import FunctionType, ModuleType
 
-from pytest_nki.core.transport.origins import (
+from pytest_nki.transport.origins import (
     NKI_PACKAGES,
     implements_nki,
     package_of,

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from pytest_nki.core.transport.packed import Encoded, Node
+from pytest_nki.transport.packed import Encoded, Node
 
 Decode = Callable[[Encoded], Any]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.transport import purity
-from pytest_nki.core.transport.packed import Encoded, Node
-from pytest_nki.core.transport.source_files import SourceFile
+from pytest_nki.transport import purity
+from pytest_nki.transport.packed import Encoded, Node
+from pytest_nki.transport.source_files import SourceFile
 
 _ADVICE = (
     "kernels reach the SDK as source plus values: arrays, numbers, strings, containers, enums, "

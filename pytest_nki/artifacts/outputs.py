@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pytest_nki.core.artifacts.kept_format import Origin
+from pytest_nki.artifacts.kept_format import Origin
 from pytest_nki.core.dtypes import Array, is_packed
 from pytest_nki.core.nesting import named_leaves
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.transport.missing import Missing
-from pytest_nki.core.transport.packed import VERSION, PackedCall
-from pytest_nki.core.transport.rebuilder import Rebuilder
+from pytest_nki.transport.missing import Missing
+from pytest_nki.transport.packed import VERSION, PackedCall
+from pytest_nki.transport.rebuilder import Rebuilder
 
 _ABSENT = object()
 

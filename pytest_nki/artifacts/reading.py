@@ -5,15 +5,15 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from pytest_nki.artifacts import kept_format
+from pytest_nki.artifacts.kept_format import KeptLaunch, KeptMismatch, KeptTest
 from pytest_nki.core.array_files import load_arrays
-from pytest_nki.core.artifacts import kept_format
-from pytest_nki.core.artifacts.kept_format import KeptLaunch, KeptMismatch, KeptTest
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.plain_data import from_plain
 from pytest_nki.core.text import byte_size, other_version
-from pytest_nki.core.transport.packed import PackedCall
+from pytest_nki.transport.packed import PackedCall
 
 _MAX_TEXT_BYTES = 256 * 1024**2
 _SUGGESTED_FOLDERS = 5

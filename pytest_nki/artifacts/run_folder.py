@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pytest_nki.core.artifacts.inventory import remove_inventoried
+from pytest_nki.artifacts.inventory import remove_inventoried
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.files import safe_name, write_text

@@ -8,7 +8,7 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_nki.core.transport.definitions import (
+from pytest_nki.transport.definitions import (
     LAMBDA,
     Definition,
     definitions_in,

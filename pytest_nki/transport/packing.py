@@ -8,10 +8,10 @@ import numpy as np
 
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.transport.graph import Graph
-from pytest_nki.core.transport.pack_values import encode, encode_kernel, encode_tensor
-from pytest_nki.core.transport.packed import VERSION, Encoded, PackedCall
-from pytest_nki.core.transport.public_names import nki_names
+from pytest_nki.transport.graph import Graph
+from pytest_nki.transport.pack_values import encode, encode_kernel, encode_tensor
+from pytest_nki.transport.packed import VERSION, Encoded, PackedCall
+from pytest_nki.transport.public_names import nki_names
 
 
 def pack_call(kernel: Kernel | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall:

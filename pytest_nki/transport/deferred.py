@@ -15,10 +15,10 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.transport.graph import Graph
-from pytest_nki.core.transport.pack_values import encode
-from pytest_nki.core.transport.packed import is_numeric
-from pytest_nki.core.transport.packing import (
+from pytest_nki.transport.graph import Graph
+from pytest_nki.transport.pack_values import encode
+from pytest_nki.transport.packed import is_numeric
+from pytest_nki.transport.packing import (
     encode_arguments,
     pack_call,
     pack_into,

@@ -10,13 +10,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.transport.definitions import Definition
-from pytest_nki.core.transport.origins import INSTALL_FOLDERS
-from pytest_nki.core.transport.packed import Node, PackedCall
-from pytest_nki.core.transport.public_names import follow_path
-from pytest_nki.core.transport.rebuilder import Rebuilder
-from pytest_nki.core.transport.source_files import read_source
-from pytest_nki.core.transport.unpacking import Call, build_call, rebuilding
+from pytest_nki.transport.definitions import Definition
+from pytest_nki.transport.origins import INSTALL_FOLDERS
+from pytest_nki.transport.packed import Node, PackedCall
+from pytest_nki.transport.public_names import follow_path
+from pytest_nki.transport.rebuilder import Rebuilder
+from pytest_nki.transport.source_files import read_source
+from pytest_nki.transport.unpacking import Call, build_call, rebuilding
 
 _ADVICE = "run this in the project's root folder, or use --source=kept"
 

@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_nki.core.artifacts import kept_format
-from pytest_nki.core.artifacts.inventory import files_below
-from pytest_nki.core.artifacts.kept_format import KeptMismatch, Origin
-from pytest_nki.core.artifacts.launch_slot import LaunchSlot
-from pytest_nki.core.artifacts.outputs import follow, origin_of_copy, origin_of_view, same_bits
-from pytest_nki.core.artifacts.run_folder import RunFolder
+from pytest_nki.artifacts import kept_format
+from pytest_nki.artifacts.inventory import files_below
+from pytest_nki.artifacts.kept_format import KeptMismatch, Origin
+from pytest_nki.artifacts.launch_slot import LaunchSlot
+from pytest_nki.artifacts.outputs import follow, origin_of_copy, origin_of_view, same_bits
+from pytest_nki.artifacts.run_folder import RunFolder
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.text import plural
 
 if TYPE_CHECKING:
-    from pytest_nki.core.artifacts.writing import TestWriter
+    from pytest_nki.artifacts.writing import TestWriter
 
 MAX_LAUNCHES = 32
 MAX_MISMATCHES = 8
@@ -72,7 +72,7 @@ class Recorder:
     def keep(self, report_text: str, *, failed: bool = True) -> Path:
         """Write the test's folder, or add to it. Raises ``artifacts-unwritable``."""
         __tracebackhide__ = True
-        from pytest_nki.core.artifacts.writing import TestWriter
+        from pytest_nki.artifacts.writing import TestWriter
 
         slots, mismatches = self._slots, self._mismatches
         self._slots, self._mismatches = [], []

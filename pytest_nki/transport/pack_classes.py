@@ -10,12 +10,12 @@ import typing
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from pytest_nki.core.transport.graph import Graph
-from pytest_nki.core.transport.origins import implements_nki, travels_as_source
-from pytest_nki.core.transport.pack_code import module_node, simple_annotation
-from pytest_nki.core.transport.packed import CannotTravelError, Encoded, Node
-from pytest_nki.core.transport.public_names import belongs_to_nki, nki_names
-from pytest_nki.core.transport.source_files import read_source
+from pytest_nki.transport.graph import Graph
+from pytest_nki.transport.origins import implements_nki, travels_as_source
+from pytest_nki.transport.pack_code import module_node, simple_annotation
+from pytest_nki.transport.packed import CannotTravelError, Encoded, Node
+from pytest_nki.transport.public_names import belongs_to_nki, nki_names
+from pytest_nki.transport.source_files import read_source
 
 _TYPING_BASES: tuple[object, ...] = (typing.Generic, typing.Protocol)
 # These call no method of a subclass that the source does not name.

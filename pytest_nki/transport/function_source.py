@@ -14,11 +14,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_nki.core.diagnostic import display_path
-from pytest_nki.core.transport.definitions import Definition, FunctionNode, compile_definition
-from pytest_nki.core.transport.origins import package_of
-from pytest_nki.core.transport.packed import CannotTravelError
-from pytest_nki.core.transport.reach import Reach, reach_of
-from pytest_nki.core.transport.source_files import SourceFile, forget_stamps, read_source
+from pytest_nki.transport.definitions import Definition, FunctionNode, compile_definition
+from pytest_nki.transport.origins import package_of
+from pytest_nki.transport.packed import CannotTravelError
+from pytest_nki.transport.reach import Reach, reach_of
+from pytest_nki.transport.source_files import SourceFile, forget_stamps, read_source
 
 _KIND_FLAGS = (
     inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE

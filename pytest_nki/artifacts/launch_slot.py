@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from pytest_nki.core.artifacts.kept_format import KeptLaunch
-from pytest_nki.core.artifacts.outputs import returned_arrays, written_arguments
+from pytest_nki.artifacts.kept_format import KeptLaunch
+from pytest_nki.artifacts.outputs import returned_arrays, written_arguments
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import Settings
-from pytest_nki.core.transport.deferred import defer_call
-from pytest_nki.core.transport.packed import is_numeric
-from pytest_nki.core.transport.packing import parameter_names
+from pytest_nki.transport.deferred import defer_call
+from pytest_nki.transport.packed import is_numeric
+from pytest_nki.transport.packing import parameter_names
 
 # A larger output is held, not copied, so a test that changes it also changes what is kept.
 _LARGEST_COPIED_OUTPUT = 32 * 1024**2

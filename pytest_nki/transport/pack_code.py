@@ -10,18 +10,18 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from pytest_nki.core.kernel import IGNORES_ADDRESSES
-from pytest_nki.core.transport import purity
-from pytest_nki.core.transport.function_source import source_of
-from pytest_nki.core.transport.graph import Graph
-from pytest_nki.core.transport.origins import (
+from pytest_nki.transport import purity
+from pytest_nki.transport.function_source import source_of
+from pytest_nki.transport.graph import Graph
+from pytest_nki.transport.origins import (
     NKI_PACKAGES,
     is_users_module,
     package_of,
     travels_as_source,
 )
-from pytest_nki.core.transport.packed import Encoded, Node
-from pytest_nki.core.transport.public_names import COMMON_NAMES, nki_names
-from pytest_nki.core.transport.reach import USED_WHOLE, Chains, Import, Reach
+from pytest_nki.transport.packed import Encoded, Node
+from pytest_nki.transport.public_names import COMMON_NAMES, nki_names
+from pytest_nki.transport.reach import USED_WHOLE, Chains, Import, Reach
 
 _PLAIN = (bool, int, float, str, type(None))
 _ABSENT = object()

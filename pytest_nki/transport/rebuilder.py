@@ -15,11 +15,11 @@ import numpy as np
 
 from pytest_nki.core.dtypes import dtype_named
 from pytest_nki.core.kernel import Kernel, resolve_kernel
-from pytest_nki.core.transport.definitions import Definition, compile_definition, split_lines
-from pytest_nki.core.transport.missing import Missing
-from pytest_nki.core.transport.origins import REBUILT_MARK
-from pytest_nki.core.transport.packed import Encoded, Node, PackedCall
-from pytest_nki.core.transport.rebuild_classes import class_shell, fill_class
+from pytest_nki.transport.definitions import Definition, compile_definition, split_lines
+from pytest_nki.transport.missing import Missing
+from pytest_nki.transport.origins import REBUILT_MARK
+from pytest_nki.transport.packed import Encoded, Node, PackedCall
+from pytest_nki.transport.rebuild_classes import class_shell, fill_class
 
 _CONTAINERS: dict[str, Callable[[], Any]] = {
     "list": list,
