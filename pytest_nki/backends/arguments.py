@@ -1,4 +1,4 @@
-"""Refuses a call that no back end could run, before any of them sees it."""
+"""Names a launch's tensors, and refuses a call that no back end could run."""
 
 import inspect
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import DEVICE_DTYPE_NAMES, Array, describe_tensor, dtype_name
-from pytest_nki.core.errors import NkiCompileError, setup_error
+from pytest_nki.core.errors import NkiCompileError, NkiError, setup_error
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.launch import Launch
+from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.nesting import named_leaves
+from pytest_nki.core.records import TensorRecord
 
 _NEAREST_DEVICE_DTYPE = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
@@ -21,6 +22,32 @@ def check_launch(launch: Launch) -> None:
             if isinstance(leaf, np.ndarray):
                 _check_dtype(name, leaf)
     _check_lnc(launch)
+
+
+def input_records(launch: Launch) -> list[TensorRecord]:
+    try:
+        parameters = _by_parameter(launch).items()
+        return [each for name, value in parameters for each in _records_of(value, name)]
+    except NkiError:  # check_launch has reported it
+        return []
+
+
+def output_records(result: LaunchResult) -> list[TensorRecord]:
+    """What the launch returned or, if it only compiled, what it would return."""
+    if result.outputs is not None:
+        return _records_of(result.outputs, "output")
+    return [
+        TensorRecord(name, list(spec.shape), dtype_name(spec.dtype))
+        for name, spec in result.output_specs.items()
+    ]
+
+
+def _records_of(value: Any, name: str) -> list[TensorRecord]:
+    return [
+        TensorRecord(path, list(leaf.shape), dtype_name(leaf.dtype))
+        for path, leaf in named_leaves(value, name)
+        if isinstance(leaf, np.ndarray)
+    ]
 
 
 def _by_parameter(launch: Launch) -> dict[str, Any]:

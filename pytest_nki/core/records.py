@@ -9,6 +9,13 @@ Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 
 
 @dataclass
+class TensorRecord:
+    name: str  # the expression that reaches it, such as "weights[0]" or "output[1]"
+    shape: list[int]
+    dtype: str
+
+
+@dataclass
 class LaunchRecord:
     kernel: str
     device: str
@@ -19,6 +26,8 @@ class LaunchRecord:
     core: str = ""
     latency_ms: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    inputs: list[TensorRecord] = field(default_factory=list)
+    outputs: list[TensorRecord] = field(default_factory=list)
 
 
 @dataclass

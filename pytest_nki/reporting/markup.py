@@ -1,6 +1,8 @@
 """HTML pieces for the page and for GitHub's step summary."""
 
 import html
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pytest_nki.core.records import TestRecord
 from pytest_nki.core.text import printable
@@ -25,3 +27,35 @@ def clipped(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}... ({len(text) - limit:,} more characters)"
+
+
+def text_list(lines: Iterable[str], css_class: str) -> str:
+    """A bulleted list, or nothing if there are no lines."""
+    items = "".join(element("li", line) for line in lines)
+    return f'<ul class="{css_class}">{items}</ul>' if items else ""
+
+
+class TableRow(NamedTuple):
+    cells: Iterable[object]
+    is_bad_news: bool = False
+
+
+def text_table(headings: Sequence[str], groups: Mapping[str, Iterable[TableRow]]) -> str:
+    """A table of text, with each group of rows under its title. An empty title is left out."""
+    bodies = []
+    for title, rows in groups.items():
+        body = "".join(
+            ('<tr class="failed">' if row.is_bad_news else "<tr>")
+            + "".join(element("td", cell) for cell in row.cells)
+            + "</tr>"
+            for row in rows
+        )
+        if body and title:
+            heading = f'<th scope="rowgroup" colspan="{len(headings)}">{escape(title)}</th>'
+            body = f"<tr>{heading}</tr>{body}"
+        if body:
+            bodies.append(f"<tbody>{body}</tbody>")
+    head = "".join(element("th", heading) for heading in headings)
+    if not bodies:
+        return ""
+    return f'<table class="facts"><thead><tr>{head}</tr></thead>{"".join(bodies)}</table>'

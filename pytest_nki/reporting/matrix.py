@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pytest_nki.core.records import TestRecord
 from pytest_nki.reporting.run_record import FAILING, HARDWARE_BACKEND, RunRecord
+
+T = TypeVar("T")
 
 # Worst first. "compiled" and "no launch" are results that must not be read as a kernel's pass.
 STATES = ("error", "failed", "xpassed", "xfailed", "passed", "compiled", "no launch", "skipped")
@@ -29,6 +31,14 @@ class Column(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.device} {self.kind}"
+
+
+def name_columns(columns: Iterable[Column]) -> str:
+    """Such as "trn1, trn2 emulated and trn2 hardware"."""
+    devices: dict[str, list[str]] = {}
+    for column in dict.fromkeys(columns):
+        devices.setdefault(column.kind, []).append(column.device)
+    return " and ".join(f"{', '.join(names)} {kind}" for kind, names in devices.items())
 
 
 @dataclass
@@ -67,6 +77,16 @@ class Row:
         for column, cell in sorted(self.cells.items()):
             for test in cell.tests:
                 yield column, test
+
+    def shared(
+        self, facts_of: Callable[[TestRecord], Iterable[T]]
+    ) -> dict[T, list[tuple[Column, TestRecord]]]:
+        """Each distinct fact about this row's results, with the results of which it holds."""
+        holders: dict[T, list[tuple[Column, TestRecord]]] = {}
+        for column, test in self.results():
+            for fact in dict.fromkeys(facts_of(test)):
+                holders.setdefault(fact, []).append((column, test))
+        return holders
 
 
 class Matrix:

@@ -67,10 +67,19 @@ def test_an_unfinished_or_empty_run_is_no_success(matrix):
     assert matrix("good.json", "killed.json")[0] == matrix("empty.json")[0] == 1
 
 
+def without_new_keys(written, stored):
+    if isinstance(stored, dict):
+        return {key: without_new_keys(written[key], stored[key]) for key in stored}
+    if isinstance(stored, list):
+        return [without_new_keys(*pair) for pair in zip(written, stored, strict=True)]
+    return written
+
+
 def test_version_1_opens_whole_and_is_what_we_write(tmp_path):
     path = tmp_path / "report.json"
     path.write_text(VERSION_1, "utf-8")
-    assert json.loads(render_json(read_runs(path))) == json.loads(VERSION_1)
+    stored = json.loads(VERSION_1)
+    assert without_new_keys(json.loads(render_json(read_runs(path))), stored) == stored
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

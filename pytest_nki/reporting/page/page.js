@@ -2,7 +2,7 @@
 const matrix = document.getElementById("matrix");
 if (matrix) {
   // Laying out thousands of rows on each keystroke is slow, so they appear a page at a time.
-  const PAGE = 500;
+  const PAGE = 100;
   const [filters, search, show, count, more] = ["filters", "search", "show", "count", "more"].map(
     (id) => document.getElementById(id),
   );

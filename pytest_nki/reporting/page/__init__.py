@@ -1,0 +1,1 @@
+"""The parts of the HTML report, which ``html_page`` puts together."""
