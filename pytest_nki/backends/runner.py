@@ -15,8 +15,6 @@ from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import did_you_mean
 from pytest_nki.core.values import words
 
-COMPILER = "the Neuron compiler"
-
 # Each loads only when a run uses it.
 _BUILT_IN = {
     "neuron": ("neuron.backend", "NeuronBackend"),
@@ -141,12 +139,13 @@ class Runner:
             result = LaunchResult(diagnostics=error.diagnostics)
         if executes and launch.options.fail_on_nan and not result.errors:
             result.diagnostics[:0] = filter(None, [nan_check.nan_in(result.outputs)])
+        if result.executed is None:
+            result.executed = executes and not any(e.phase == "setup" for e in result.errors[:1])
+        only_compiled = name == "neuron" and not result.core
         for diagnostic in result.diagnostics:
             if diagnostic.phase != "setup" and not diagnostic.ran_on:
-                compiler_only = name == "neuron" and diagnostic.phase == "compile"
-                diagnostic.ran_on = describe_place(
-                    COMPILER if compiler_only else name, launch, result
-                )
+                place = "the Neuron compiler" if only_compiled else name
+                diagnostic.ran_on = describe_place(place, launch, result)
         if before is not None:
             result.emulate = lambda: second_opinion.emulate(self.backend("emulator"), before)
             if result.errors and second_opinion.can_locate(result.errors[0]):

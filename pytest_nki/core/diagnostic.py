@@ -12,6 +12,9 @@ from pytest_nki.core.text import printable
 Phase = Literal["setup", "compile", "runtime"]
 Severity = Literal["error", "warning"]
 
+_FAULTS_OF_THE_HOST = ("host", "set-up", "hardware")
+_HOST_CODES = ("artifacts-unwritable", "backend-unavailable", "compile-timeout", "host-memory")
+
 
 def display_path(path: str | os.PathLike[str]) -> str:
     """The path as a user would type it: relative if it lies below the working folder."""
@@ -51,7 +54,7 @@ class Diagnostic:
     notes: list[str] = field(default_factory=list)
     help: list[str] = field(default_factory=list)
     count: int = 1
-    fault: str = ""  # whose it is, where a log tells: "kernel", "hardware", ...
+    fault: str = ""  # whose it is, where that is known: "kernel", "hardware", "host", ...
     ran_on: str = ""
     kept: str = ""
     replay: str = ""
@@ -81,6 +84,11 @@ class Diagnostic:
             notes=notes or [],
             help=[help] if help else [],
         )
+
+    @property
+    def blames_host(self) -> bool:
+        """Whether the host, its SDK or its device failed, which says nothing of the kernel."""
+        return self.fault in _FAULTS_OF_THE_HOST or self.code in _HOST_CODES
 
     @property
     def headline(self) -> str:

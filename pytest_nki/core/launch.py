@@ -97,6 +97,8 @@ class LaunchResult:
     counts: Counts | None = None
     timing: Timing | None = None
     neff: Path | None = None
+    # Whether the back end began to run the kernel. None leaves it to the runner to infer.
+    executed: bool | None = field(default=None, kw_only=True)
     neff_cached: bool | None = None  # None: no compiler was asked
     compiled: object = None  # the back end's own handle, to run again without compiling
     core: str = ""  # "nd0:nc0"

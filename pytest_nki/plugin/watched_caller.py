@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_nki.artifacts.recorder import Recorder
 from pytest_nki.backends.caller import Caller
-from pytest_nki.backends.runner import COMPILER
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError
@@ -39,8 +38,10 @@ class WatchedCaller(Caller):
             launch, folder=slot.folder, test_id=self._test_id, progress=self.run.progress
         )
         slot.before(launch)
-        # A launch that is cut short, say by pytest-timeout, still counts and can be kept.
-        result = LaunchResult()
+        # A launch that is cut short, say by pytest-timeout, can still be kept. On
+        # `neuron` it may never have left the compiler, so there it does not count as executed.
+        on_cpu = launch.device.backend != "neuron" and not self.settings.compile_only
+        result = LaunchResult(executed=on_cpu and launch.mode != "compile")
         try:
             result = self.runner.run(launch)
             for diagnostic in result.diagnostics:
@@ -74,15 +75,12 @@ class CallerOutsideTests(WatchedCaller):
 
 
 def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:
-    cause = result.errors[0] if result.errors else None
-    compiler_refused = cause is not None and cause.ran_on.startswith(COMPILER)
-    stopped = compiler_refused or (cause is not None and cause.phase == "setup")
     return LaunchRecord(
         kernel=launch.name,
         device=launch.device.name,
         backend=launch.device.backend,
         lnc=launch.options.lnc,
-        executed=not (stopped or launch.mode == "compile" or launch.settings.compile_only),
+        executed=bool(result.executed),
         neff_cached=result.neff_cached,
         core=result.core,
         latency_ms=result.timing.mean_ms if result.timing else None,

@@ -76,6 +76,7 @@ def test_a_code_found_only_in_the_compilers_log_is_reported_and_never_cached(col
     cold.host.change(compile={"victim": "[NCC_ITEN406] Too many partition dimensions detected"})
     error = cold.fails(victim, X, mode="compile")
     assert (error.code, error.phase) == ("NCC_ITEN406", "compile")
+    assert not error.blames_host
     assert "exit code 70" in (cold.folder / "compile.log").read_text()
     cold.host.change(compile={})
     assert cold.passes(victim, X, mode="compile").neff_cached is False
@@ -94,7 +95,7 @@ def test_a_lost_kernel_file_gets_one_clean_retry(cold):
     assert "NCC_EVRF059" in cold.passes(copy, X, mode="compile").notices[0]
     error = cold.fails(victim, X, mode="compile")
     assert cold.host.compiled() == ["copy", "copy", "victim", "victim"]
-    assert error.code == "NCC_EVRF059"
+    assert (error.code, error.blames_host) == ("NCC_EVRF059", True)
     assert f"at {cold.folder}/compiler-2/71adab98/kernel_artifact, " in str(error)
     assert "at 71adab98/kernel_artifact below" in str(error)
 
@@ -104,6 +105,35 @@ def test_a_crash_of_the_front_end_is_no_compile_error(cold):
     error = cold.fails(victim, X, mode="compile")
     assert (error.code, error.phase) == ("worker-crash", "runtime")
     assert "SIGSEGV" in error.message
+    assert error.blames_host
+    assert cold.launch(victim, X).executed is False
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "code"),
+    [
+        ({"victim": "crash"}, "worker-crash"),
+        ({"victim": "[F137] neuronx-cc was forcibly killed"}, "F137"),
+        ({"victim": "[NCC_INLA001] write failed: Disk quota exceeded"}, "NCC_INLA001"),
+        ({"victim": "exit:1:OSError: [Errno 28] No space left on device"}, "artifacts-unwritable"),
+        ({"victim": "exit:127:"}, "backend-unavailable"),
+        (
+            {"victim": "exit:70:libarchive.so.13: cannot open shared object file"},
+            "backend-unavailable",
+        ),
+        ({"*": "exit:70:"}, "backend-unavailable"),
+    ],
+)
+def test_a_fault_of_the_host_is_not_the_kernels(cold, behaviour, code):
+    cold.host.change(compile=behaviour)
+    error = cold.fails(victim, X, mode="compile")
+    assert (error.code, error.blames_host) == (code, True)
+
+
+def test_a_silent_refusal_is_the_kernels_if_another_kernel_compiles(cold):
+    cold.host.change(compile={"victim": "exit:70:"})
+    error = cold.fails(victim, X, mode="compile")
+    assert (error.phase, error.blames_host) == ("compile", False)
 
 
 def test_a_long_compile_shows_progress_and_an_endless_one_is_stopped(cold, monkeypatch):

@@ -28,7 +28,7 @@ class NeuronBackend:
         self._one_at_a_time = threading.Lock()
 
     def run(self, launch: Launch) -> LaunchResult:
-        result = LaunchResult()
+        result = LaunchResult(executed=False)
         try:
             with self._one_at_a_time:
                 self._fill_in(result, launch)

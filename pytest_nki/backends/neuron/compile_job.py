@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pytest_nki.backends.neuron.environment import private_places, process_environment
+from pytest_nki.backends.neuron.host_faults import blame_host
 from pytest_nki.backends.neuron.leases import Lease
 from pytest_nki.backends.neuron.progress import Progress
 from pytest_nki.backends.workers import failures
@@ -64,6 +65,7 @@ class CompileJob:
     variables: Mapping[str, str]
     folder: Path
     lease_core: Callable[[], Lease] | None = None
+    compiles_anything: Callable[[], bool] = lambda: True
     private_interface: bool = True  # False: only the documented route
     attempts: int = 0
 
@@ -120,7 +122,8 @@ class CompileJob:
                 attempt.raised = error.raised
             except WorkerCrashedError as error:
                 output = self._collect(worker, attempt)
-                raise error_for([failures.crash("compiler's", str(error), output)]) from None
+                crash = failures.crash("compiler's", str(error), output, fault="host")
+                raise error_for([crash]) from None
             except WorkerHungError:
                 worker.stop(patience=0)
                 raise _timed_out(activity, timeout, self._collect(worker, attempt)) from None
@@ -171,6 +174,7 @@ class CompileJob:
             )
         text = _all_text(attempt)
         found = failures.refusal(attempt.raised, text)
+        blame_host(found[0], attempt.raised, text, self.compiles_anything)
         missing = re.search(r"Kernel file ['\u2018\"]([^'\u2019\"\n]+)", text)
         if found[0].code == "NCC_EVRF059" and missing:
             path = PurePosixPath(missing[1])

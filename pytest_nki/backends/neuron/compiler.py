@@ -62,7 +62,12 @@ class Compiler:
         def build() -> tuple[Built, Interface]:
             before_compiling()
             job = CompileJob(
-                launch, packed, variables, launch.folder(), lambda: self._lease_core(launch)
+                launch,
+                packed,
+                variables,
+                launch.folder(),
+                lambda: self._lease_core(launch),
+                lambda: self._compiles_anything(launch),
             )
             built = job.run()
             result.notices += built.notices
@@ -101,19 +106,27 @@ class Compiler:
             interface = replace(interface, returns=Returns([Layout(len(names) > 1, names)]))
         return self._programs.setdefault(str(neff), Program(neff, interface, info.versions))
 
-    def probe_program(self, launch: Launch, lnc: int) -> Program | None:
-        """A kernel that copies its input, or None if it cannot be compiled here."""
-        key = f"probe {launch.device.name} {lnc}"
+    def probe_program(self, launch: Launch, options: LaunchOptions) -> Program:
+        """A kernel that copies its input, compiled for the launch's device with these options."""
+        plain = replace(launch, kernel=None, neff=Path("probe"), options=options)
+        variables = compile_variables(plain)
+        key = f"probe {sorted(variables.items())}"
         if key not in self._programs:
-            plain = replace(launch, kernel=None, neff=Path("probe"), options=LaunchOptions(lnc))
-            folder = Path(tempfile.mkdtemp(dir=self._store.name))
-            try:
-                self._sdk.require_compiler(launch.settings.compiler_python)
-                built = CompileJob(plain, None, compile_variables(plain), folder).run()
-                self._programs[key] = Program(built.neff, _interface_of(built, plain), {})
-            except NkiError:
-                return None
+            self._sdk.require_compiler(launch.settings.compiler_python)
+            with tempfile.TemporaryDirectory(prefix="pytest-nki-probe-") as folder:
+                built = CompileJob(plain, None, variables, Path(folder)).run()
+                neff = self._keep(built.neff.read_bytes())
+                self._programs[key] = Program(neff, _interface_of(built, plain), {})
         return self._programs[key]
+
+    def _compiles_anything(self, launch: Launch) -> bool:
+        if launch.kernel is not None and launch.kernel.legacy:
+            return True  # the probe is written for the current API, which this SDK may lack
+        try:
+            self.probe_program(launch, launch.options)
+        except NkiError:
+            return False
+        return True
 
     def _without_doubt(self, interface: Interface, launch: Launch) -> Interface:
         names = [tensor.name for tensor in interface.outputs]

@@ -1,5 +1,6 @@
 """Runs programs on a warm worker, and makes a fault cost exactly one launch."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ from pytest_nki.backends.workers.process import (
 )
 from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.dtypes import Array
-from pytest_nki.core.errors import error_for, setup_error
+from pytest_nki.core.errors import NkiError, error_for, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult, Timing
 from pytest_nki.core.plain_data import from_plain
 from pytest_nki.core.settings import LaunchOptions
@@ -37,7 +38,7 @@ _TIMED_EXECUTIONS = 1 + runtime_main.WARMUP_ITERATIONS + runtime_main.FEWEST_TIM
 
 
 class Runtime:
-    def __init__(self, sdk: Sdk, probe_program: Callable[[Launch, int], Program | None]) -> None:
+    def __init__(self, sdk: Sdk, probe_program: Callable[[Launch, LaunchOptions], Program]) -> None:
         self._sessions = Sessions(sdk)
         self._probe_program = probe_program
         self._session: Session | None = None
@@ -86,6 +87,7 @@ class Runtime:
     def _ask(
         self, launch: Launch, needs: Needs, request: Message, limit: float, result: LaunchResult
     ) -> Message:
+        executes = request.data["operation"] != "describe"
         while True:
             session = self._session_for(launch, needs)
             result.core = session.lease.slot.name
@@ -97,8 +99,10 @@ class Runtime:
                 self._end_session()
                 continue
             except WorkerError as error:
+                result.executed = executes
                 self._session = None
                 raise self._contain(error, session, launch, request.data["operation"]) from None
+            result.executed = executes
             if output := session.worker.new_output():
                 append_log(launch.folder(), output)
             return reply
@@ -144,9 +148,10 @@ class Runtime:
         """Reset the core by starting a new runtime on it, and see whether it computes."""
         plain = replace(launch, options=LaunchOptions(lnc))
         variables = profiles.switched_off(environment.runtime_variables(plain, lnc))
-        session = None
+        session = program = None
         try:
-            program = self._probe_program(launch, lnc)
+            with contextlib.suppress(NkiError, OSError):  # a host that only loads NEFFs
+                program = self._probe_program(launch, plain.options)
             session = self._sessions.start(
                 lease, Needs(launch.settings.runtime_python, lnc, variables)
             )

@@ -4,13 +4,13 @@ import re
 
 from pytest_nki.backends.workers.process import last_lines
 from pytest_nki.backends.workers.serving import Raised
-from pytest_nki.core.diagnostic import Diagnostic, Phase
+from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.diagnostics.log_reader import diagnose_failure
 
 _COMPILER_CODE = re.compile(r"\[(NCC_[A-Z]{4}[0-9]{3})\]")
 
 
-def crash(role: str, ending: str, output: str, phase: Phase = "runtime") -> Diagnostic:
+def crash(role: str, ending: str, output: str, fault: str = "") -> Diagnostic:
     """``ending`` completes the sentence: "was killed by SIGSEGV"."""
     advice = "run the test again; if it recurs, send AWS the kept folder"
     if ending.endswith("SIGKILL"):
@@ -18,7 +18,7 @@ def crash(role: str, ending: str, output: str, phase: Phase = "runtime") -> Diag
     found = Diagnostic.of(
         "worker-crash", f"the {role} process {ending}", evidence=last_lines(output), help=advice
     )
-    found.phase = phase
+    found.fault = fault
     return found
 
 

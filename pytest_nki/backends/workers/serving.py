@@ -32,6 +32,7 @@ class Raised:
     by_sdk: bool = False
     own_frames: list[SourceLine] = field(default_factory=list)  # the user's, outermost first
     diagnostics: list[Diagnostic] = field(default_factory=list)  # of an NkiError
+    from_system: bool = False  # a file, a library or memory was lacking
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.text}" if self.text else self.kind
@@ -44,6 +45,7 @@ class _Terminated(BaseException):
 def _describe(error: BaseException, kernel_file: str | None) -> Raised:
     raised = Raised(type(error).__name__, str(error), "".join(traceback.format_exception(error)))
     raised.diagnostics = error.diagnostics if isinstance(error, NkiError) else []
+    raised.from_system = isinstance(error, OSError | ImportError | MemoryError)
     own_files = {kernel_file}
     for frame, line in traceback.walk_tb(error.__traceback__):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -31,7 +31,11 @@ def main():
     variables = {key: text for key, text in os.environ.items() if key.startswith(("NKI", "NEURON"))}
     facts = {"target": target, "lnc": lnc, "flags": flags, "variables": variables}
     standin.record("compile", kernel=program["name"], **facts)
-    behaviour = host["compile"].get(program["name"], "")
+    behaviour = host["compile"].get(program["name"]) or host["compile"].get("*", "")
+    if behaviour.startswith("exit:"):
+        _, status, message = behaviour.split(":", 2)
+        print(message, file=sys.stderr)
+        sys.exit(int(status))
     standin.misbehave(behaviour)
     marker = standin.STATE / "lost-a-file"
     if behaviour == "lose-file" or (behaviour == "lose-file-once" and not marker.exists()):
@@ -40,7 +44,7 @@ def main():
             f"[NCC_EVRF059] Kernel file '{os.getcwd()}/71adab98/kernel_artifact' referenced by "
             "AwsNeuronCustomNativeKernel instruction does not exist on the host."
         )
-    if behaviour.startswith("[NCC_"):
+    if behaviour.startswith("["):
         fail(behaviour)
     if lnc == 2 and target in ("trn1", "inf2"):
         fail("[NCC_EARG001] Illegal argument(s) - Unsupported Logical Neuron Core configuration")
