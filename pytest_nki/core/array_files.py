@@ -19,7 +19,7 @@ import numpy as np
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import Array, DType, dtype_name, dtype_named
 from pytest_nki.core.errors import NkiSetupError, setup_error
-from pytest_nki.core.files import replacing
+from pytest_nki.core.files import refuse_lfs_pointer, replacing
 from pytest_nki.core.text import byte_size, other_version
 
 FORMAT = "pytest-nki arrays"
@@ -168,16 +168,7 @@ def _unreadable(path: Path, error: Exception) -> NkiSetupError:
         cause = str(error)
     elif isinstance(error, OSError) and error.filename:
         cause = (error.strerror or "it cannot be opened").lower()
-    elif _is_lfs_pointer(path):
-        cause, advice = "it is a Git LFS pointer", "fetch its data with `git lfs pull`"
     else:
+        refuse_lfs_pointer(path)
         cause, advice = f"it is damaged ({str(error)[:200]})", "restore it, or write it again"
     return setup_error("bad-stored-file", f"cannot read {display_path(path)}: {cause}", advice)
-
-
-def _is_lfs_pointer(path: Path) -> bool:
-    try:
-        with path.open("rb") as stream:
-            return stream.read(64).startswith(b"version https://git-lfs")
-    except OSError:
-        return False

@@ -1,13 +1,16 @@
-"""Writing files so that no reader, and no crash, ever sees half of one."""
+"""Names and writes stored files, so that no reader, and no crash, ever sees half of one."""
 
 import hashlib
 import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from pytest_nki.core.diagnostic import display_path
+from pytest_nki.core.errors import setup_error
 
 _LONGEST_NAME = 80
 
@@ -39,3 +42,14 @@ def safe_name(text: str) -> str:
         return readable
     digest = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:8]
     return f"{readable}+{digest}"
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A checkout without Git LFS leaves a short text in place of each file that LFS stores."""
+    with suppress(OSError), path.open("rb") as stream:
+        if stream.read(64).startswith(b"version https://git-lfs"):
+            raise setup_error(
+                "bad-stored-file",
+                f"cannot read {display_path(path)}: it is a Git LFS pointer",
+                "fetch its data with `git lfs pull`",
+            ) from None

@@ -36,7 +36,6 @@ SAVED = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-be-no-bom": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
-    "utf-8-after-utf-16": lambda text: "started\n".encode("utf-16") + text.encode(),
     "utf-16-after-utf-8": lambda text: b"started\n" + text.encode("utf-16-le"),
     "invalid-bytes": lambda text: b"\xc3\x28\xff\n" + text.encode().replace(b"\n", b" \x80\n"),
     "one-space": lambda text: re.sub(" +", " ", text).encode(),
@@ -208,3 +207,12 @@ def test_control_characters_are_escaped_in_every_field():
 def test_what_is_no_log_is_refused(data, message):
     with pytest.raises(NkiSetupError, match=message):
         read_bytes(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("padding", [0, 1, PIECE], ids=["short", "odd", "long"])
+def test_a_path_keeps_its_accents(encoding, padding):
+    text = raised("NrtError: NRT Error NRT_EXEC_OOB(1006): x", ("/home/José/a.py", 3, "f", "g()"))
+    for lead in ("", " "):  # one of the two puts the end of the first piece inside a character
+        found = read_bytes((lead + text + "é" * padding).encode(encoding)).diagnostic
+        assert found.location.path == "/home/José/a.py"

@@ -66,7 +66,7 @@ BROKEN = {
     "inside its header": WHOLE[:500],
     r"cut short: it has [\d,]+ of its": WHOLE[:-1],
     "compressed archive ends early": with_header(WHOLE[1024:-30]),
-    "incorrect data check": WHOLE[:-8] + bytes(4) + WHOLE[-4:],
+    "CRC check failed": WHOLE[:-8] + bytes(4) + WHOLE[-4:],
     "damaged archive": with_header(b"x" * 1024),
     "no kelf-0.json": build_neff(members={"kelf-0.json": None}),
     "damaged info.json": build_neff(members={"info.json": b"[" * 100_000}),

@@ -316,3 +316,16 @@ cases:
         ("it[1-1e-2]", 0.01, (1, 3), 1, "$rows"),
         ("it[2-1e-2]", 0.01, (2, 3), 2, "$rows"),
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_text_keeps_its_accents_and_quotes(tmp_path, encoding):
+    text = "name: \u201cJos\xe9\u2019s\u201d 128\xd7512"
+    (tmp_path / "a.yaml").write_bytes(text.encode(encoding))
+    assert reader.read_yaml(tmp_path / "a.yaml").source.lines == [text]
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "a.yaml").write_text("version https://git-lfs.github.com/spec/v1\nsize 812\n")
+    with pytest.raises(NkiSetupError, match=r"(?s)a.yaml: it is a Git LFS pointer.*git lfs pull"):
+        reader.read_yaml(tmp_path / "a.yaml")

@@ -5,17 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from pytest_nki.core.encoding import encoding_of
 from pytest_nki.core.errors import setup_error
 from pytest_nki.diagnostics.neff import starts_like_neff
 
 PIECE = 2**19
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _UNPACK = "unpack it first, or pipe it in: `zcat LOG.gz | pytest-nki explain -`"
 _OTHER_FORMATS = (
     (b"\x1f\x8b\x08", "a gzip archive", _UNPACK),
@@ -28,11 +23,11 @@ _OTHER_FORMATS = (
     (b"%PDF-", "a PDF", "paste the text itself"),
     (b"\x93NUMPY", "a NumPy array", ""),
 )
+_NOT_ASCII = bytes(range(128, 256))
 _COLOUR = re.compile(r"\x1b\[[0-?]{0,40}[@-~]")
 _LONGEST_COLOUR = 44
 _NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
-# The surrogate is a no-break space that was saved in a Windows code page.
-_USUAL = {"\xa0": " ", "\udca0": " ", "\u202f": " ", "\ufeff": "", "\u200b": ""}
+_USUAL = {"\xa0": " ", "\u202f": " ", "\ufeff": "", "\u200b": ""}
 _USUAL |= {"\u2013": "-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 
 
@@ -48,9 +43,9 @@ class LogStream:
     def __iter__(self) -> Iterator[str]:
         data = self._stream.read(PIECE)
         self._refuse_other_formats(data)
-        encoding = _encoding_of(data)
-        errors = "surrogateescape" if encoding == "utf-8" else "replace"
-        decoder = codecs.getincrementaldecoder(encoding)(errors)
+        # A full piece may end inside a character, which would rule out its true encoding.
+        whole = data.rstrip(_NOT_ASCII) if len(data) == PIECE else data
+        decoder = codecs.getincrementaldecoder(encoding_of(whole))("replace")
         sample = decoder.decode(data[:4096]).replace("\0", "")
         self.looks_binary = len(_NOT_TEXT.findall(sample)) >= len(sample) / 25
         decoder.reset()
@@ -66,24 +61,6 @@ class LogStream:
             formats.append(("a NEFF", "use `pytest-nki inspect`"))
         for kind, fix in formats:
             raise setup_error("bad-stored-file", f"{self._name} is {kind}, not a log", fix)
-
-
-def _encoding_of(start: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        # A file can start in UTF-16 and go on in UTF-8, as after a shell's `>>`.
-        if start.startswith(mark) and not _has_narrow_text(start):
-            return encoding
-    if 0 in start[:2] and not _has_narrow_text(start):
-        sample = start[:4096]
-        even, odd = sample[::2].count(0), sample[1::2].count(0)
-        if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 16:
-            return "utf-16-be" if even > odd else "utf-16-le"
-    # Without its NULs, ASCII in any wider encoding reads as UTF-8 too.
-    return "utf-8"
-
-
-def _has_narrow_text(start: bytes) -> bool:
-    return re.search(rb"[ -~]{24}", start[: 2**16]) is not None
 
 
 def in_pieces(text: str) -> Iterator[str]:

@@ -28,10 +28,6 @@ _PREFIX = re.compile(
 )
 # Colour codes as they look once a viewer, a repr or JSON has spelled them out.
 _SPELLED_COLOUR = re.compile(r"(?:\u241b|\ufffd|\^\[|\\x1b|\\u001b|\\033|#033)\[[\d;]{0,20}[mK]")
-# Bytes that are not UTF-8 are most often from Windows.
-_FROM_WINDOWS = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)
-}
 _LEVEL = re.compile(
     r"(ERROR|FATAL|CRITICAL|\berror:|NRT Error|Error:)|\bWARN(?:ING)?\b|[Ww]arning:"
 )
@@ -53,8 +49,6 @@ _COMMAND_LINE = re.compile(r"\['neuronx-cc', [^\]]*\]")
 
 
 def tidy(text: str) -> str:
-    if not text.isascii():
-        text = text.translate(_FROM_WINDOWS)
     return re.sub(r"[^\S\n]+", " ", _SPELLED_COLOUR.sub("", text))
 
 

@@ -1,6 +1,5 @@
 """Reads a YAML file into nodes, within limits that keep a hostile file from stalling a run."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +8,9 @@ from pathlib import Path
 import yaml
 
 from pytest_nki.core.diagnostic import display_path
+from pytest_nki.core.encoding import encoding_of
 from pytest_nki.core.errors import NkiSetupError, setup_error
+from pytest_nki.core.files import refuse_lfs_pointer
 from pytest_nki.core.text import byte_size, did_you_mean
 from pytest_nki.regression.yaml_files.node import Node, Source
 
@@ -60,25 +61,17 @@ def check_version(top: dict[str, Node], newest: int) -> None:
 
 
 def _read_text(path: Path) -> str:
+    refuse_lfs_pointer(path)
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise OSError(f"it is larger than the limit of {byte_size(MAX_FILE_BYTES)}")
-        text = _decode(data)
+        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
     except (OSError, UnicodeDecodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise setup_error("bad-stored-file", f"cannot read {display_path(path)}: {cause}") from None
     return _WIDE_SPACES.sub(" ", re.sub(r"\r*\n|\r", "\n", text))
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252")
 
 
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> NkiSetupError:
