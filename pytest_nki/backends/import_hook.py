@@ -5,10 +5,12 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from pytest_nki.backends.companions import OF_THE_SDK, children_of, serving
 
 _TOP_LEVEL = ("nki", "neuronxcc")
 # What a real SDK has below each name, and PyPI's placeholders and stray folders lack.
@@ -24,6 +26,7 @@ class _Provider:
         self.displaced: dict[str, ModuleType] = {}
         # Kept between uses, so that a kernel imported earlier sees the same modules.
         self.modules: dict[str, ModuleType] = {}
+        self._companions = ExitStack()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -48,7 +51,7 @@ class _Provider:
 
         def find_missing(attribute: str) -> Any:
             __tracebackhide__ = True
-            if attribute in submodules_of(name):
+            if attribute in (*submodules_of(name), *children_of(name, OF_THE_SDK)):
                 return importlib.import_module(f"{name}.{attribute}")
             return provided_name(name, attribute)
 
@@ -61,8 +64,10 @@ class _Provider:
         self.displaced = _take_loaded()
         sys.modules.update(self.modules)
         sys.meta_path.insert(0, self)
+        self._companions.enter_context(serving(OF_THE_SDK))
 
     def uninstall(self) -> None:
+        self._companions.close()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         _take_loaded()
