@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from pytest_nki.backends.import_hook import sdk_installed
 from pytest_nki.core.codes import OWN_CODES
 from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.releases import declared_version
 from pytest_nki.core.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,9 +41,7 @@ class EmulatorBackend:
         return code in OWN_CODES or code in _MODELLED_STATUSES
 
     def nki_version(self, settings: Settings) -> str:
-        from pytest_nki.emulator import NKI_VERSION
-
-        return NKI_VERSION
+        return declared_version(settings.nki_version)
 
     def close(self) -> None:
         if worker := vars(self).pop("_worker", None):

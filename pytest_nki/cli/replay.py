@@ -22,6 +22,7 @@ from pytest_nki.cli.replaying.verdict import (
 from pytest_nki.core.device import parse_device
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import setup_error
+from pytest_nki.core.releases import parse_release
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import plural
 
@@ -47,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("kept", "current"),
         default="kept",
         help="the kernel as it was, or as the project in this folder has it now (default: kept)",
+    )
+    parser.add_argument(
+        "--nki-version",
+        metavar="RELEASE",
+        help="the NKI release to hold the emulator to (default: that of the first run)",
     )
     parser.add_argument("--pdb", action="store_true", help="debug the kernel on the emulator")
     for option, package in (("--compiler-python", "nki"), ("--runtime-python", "nrtpy")):
@@ -86,7 +92,11 @@ def _settings(arguments: argparse.Namespace, folder: KeptFolder) -> Settings:
     only_compiler_failed = (folder.test.used_compiler or last.backend == "neuron") and any(
         each.severity == "error" and each.phase == "compile" for each in last.diagnostics
     )
+    release = arguments.nki_version
+    if release is None:
+        release = folder.test.settings.get("nki_version")
     return Settings(
+        nki_version=None if release is None else parse_release(release),
         backend=asked or ("emulator" if arguments.pdb or last.backend == "emulator" else "auto"),
         # A compile error needs no device.
         compile_only=asked == "neuron" and only_compiler_failed,

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from pytest_nki.backends.caller import Caller
 from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.backends.installed_release import with_default_release
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.device import DEFAULT_DEVICE, parse_device
 from pytest_nki.core.errors import NkiError, NkiSetupError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.launcher import launching_with
+from pytest_nki.core.releases import parse_release
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import plural
 from pytest_nki.core.values import seconds, waivable_codes
@@ -23,6 +25,7 @@ from pytest_nki.core.values import seconds, waivable_codes
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default=DEFAULT_DEVICE, help="inf2, trn1, trn2 or trn3")
+    parser.add_argument("--nki-version", metavar="RELEASE", help="an NKI release, 0.2 to 0.8")
     parser.add_argument("--timeout", metavar="SECONDS", help="limit for one launch")
     parser.add_argument("--allow", default="", metavar="CODES", help="codes to waive")
     parser.add_argument("script", type=Path)
@@ -51,9 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
     settings = Settings(
         devices=(parse_device(arguments.device),),
         backend="emulator",
+        nki_version=None if arguments.nki_version is None else parse_release(arguments.nki_version),
         timeout=None if arguments.timeout is None else seconds(arguments.timeout),
         allow=waivable_codes(arguments.allow),
     )
+    settings = with_default_release(settings)
     # The process is ours, and the script was handed to it to be emulated, so no SDK is loaded.
     with (
         provided_modules(even_over_sdk=True),

@@ -12,7 +12,8 @@ HARDWARE_RULE_CODES = frozenset(
         "wrong-dtype",
     }
 )
-COMPILE_CODES = HARDWARE_RULE_CODES | {"kernel-exception"}
+RELEASE_RULE_CODES = frozenset({"python-subset", "unsupported-in-version"})
+COMPILE_CODES = HARDWARE_RULE_CODES | RELEASE_RULE_CODES | {"kernel-exception"}
 SANITIZER_CODES = frozenset(
     {
         "core-race",
@@ -38,5 +39,5 @@ SETUP_CODES = frozenset(
 )
 WARNING_CODES = frozenset({"integer-precision", "sbuf-pressure", "weak-check"})
 
-WAIVABLE_CODES = HARDWARE_RULE_CODES | SANITIZER_CODES | WARNING_CODES
+WAIVABLE_CODES = HARDWARE_RULE_CODES | RELEASE_RULE_CODES | SANITIZER_CODES | WARNING_CODES
 OWN_CODES = COMPILE_CODES | SANITIZER_CODES | RUNTIME_CODES | SETUP_CODES | WARNING_CODES

@@ -13,6 +13,7 @@ class Settings:
     devices: tuple[str, ...] = ()  # empty: this host's family, else the default
     backend: str = "auto"
     require: str | None = None
+    nki_version: str | None = None  # the release that the emulator is held to, such as "0.7"
     compile: bool = False
     compile_only: bool = False
     keep_artifacts: bool = False

@@ -11,6 +11,7 @@ _IniType = Literal["string", "bool", "float", "args"]
 OPTIONS: dict[str, tuple[_IniType, str, str]] = {
     "device": ("string", "NAME", "inf2, trn1, trn2 or trn3; a comma list; or all"),
     "backend": ("string", "NAME", "auto (default), neuron, simulator or emulator"),
+    "version": ("string", "RELEASE", "hold the emulator to one NKI release, from 0.2 to 0.8"),
     "require": ("string", "BACKEND", "fail unless kernels were launched, all on this back end"),
     "compile": ("bool", "", "also run the Neuron compiler on a CPU back end"),
     "compile_only": ("bool", "", "compile, keep the NEFF and skip at each test's first launch"),

@@ -7,11 +7,14 @@ from typing import Any
 
 import pytest
 
+from pytest_nki.backends.installed_release import with_default_release
 from pytest_nki.core import values
 from pytest_nki.core.errors import NkiSetupError, setup_error
+from pytest_nki.core.releases import parse_release
 from pytest_nki.core.settings import Settings
 from pytest_nki.plugin.options import flag_of
 
+_FIELDS = {"device": "devices", "version": "nki_version"}
 _PROFILES = ("system", "device", "session", "full")
 
 
@@ -24,14 +27,14 @@ def resolve_settings(config: pytest.Config, given: dict[str, tuple[Any, bool]]) 
     for name, (value, on_command_line) in given.items():
         base = config.invocation_params.dir if on_command_line else ini_folder
         try:
-            fields["devices" if name == "device" else name] = _parse(name, value, base)
+            fields[_FIELDS.get(name, name)] = _parse(name, value, base)
         except NkiSetupError as error:
             source = flag_of(name) if on_command_line else f"nki_{name}"
             raise usage_error(source, error) from None
     fields.pop("provide_modules", None)
     if fields.get("profile") or fields.get("compile_only"):
         fields["keep_artifacts"] = True
-    return Settings(**fields)
+    return with_default_release(Settings(**fields))
 
 
 def usage_error(source: str, error: NkiSetupError) -> pytest.UsageError:
@@ -44,6 +47,8 @@ def _parse(name: str, value: Any, base: Path) -> Any:
     match name:
         case "device":
             return values.devices(value)
+        case "version":
+            return parse_release(value)
         case "backend" | "require":
             return value.strip().lower()
         case "timeout" | "compile_timeout":

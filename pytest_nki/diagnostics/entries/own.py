@@ -39,6 +39,20 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
         "the device lacks this instruction, mode, operator or LNC",
         "use what the device has, or limit the test with `nki_devices`",
     ),
+    "unsupported-in-version": (
+        "kernel",
+        "an NKI release lacks or refuses this name, keyword or form. It is an error under "
+        "`--nki-version`, and otherwise a warning that the newest release refuses it",
+        "write the form that the report names, or set `--nki-version` to the release that you "
+        "compile with",
+    ),
+    "python-subset": (
+        "kernel",
+        "the kernel, or a function that it reaches, uses Python that the compiler's parser "
+        "refuses. NKI has that parser until 0.6, and traces any Python from 0.7",
+        "rewrite it with plain loops, lists and module-level functions, or compute the value "
+        "outside the kernel and pass it in",
+    ),
     "sbuf-overflow": (
         "kernel",
         "one tile, one instruction's operands or an explicit address does not fit in an SBUF "
