@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.estimate import CostReport
 
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 
@@ -28,6 +29,7 @@ class LaunchRecord:
     versions: dict[str, str] = field(default_factory=dict)
     inputs: list[TensorRecord] = field(default_factory=list)
     outputs: list[TensorRecord] = field(default_factory=list)
+    cost: CostReport | None = None  # only with --nki-cost
 
 
 @dataclass

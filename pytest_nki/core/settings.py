@@ -27,6 +27,7 @@ class Settings:
     profile: str | None = None
     allow: frozenset[str] = frozenset()
     update: bool = False
+    cost: bool = False
     json: Path | None = None
     html: Path | None = None
 

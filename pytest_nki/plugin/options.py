@@ -24,6 +24,7 @@ OPTIONS: dict[str, tuple[_IniType, str, str]] = {
     "timeout": ("float", "SECONDS", "limit for running one launch"),
     "compile_timeout": ("float", "SECONDS", "limit for compiling one launch"),
     "profile": ("string", "KIND", "capture a profile per test: system, device, session or full"),
+    "cost": ("bool", "", "show each launch's estimated time, and keep its timeline"),
     "json": ("string", "FILE", "write a JSON report"),
     "html": ("string", "FILE", "write an HTML report"),
     "update": ("bool", "", "write goldens and baselines"),

@@ -14,6 +14,7 @@ from pytest_nki.core.errors import NkiError
 from pytest_nki.core.settings import Settings
 from pytest_nki.plugin.report_collector import Collector
 from pytest_nki.reporting import terminal
+from pytest_nki.reporting.costs import cost_lines
 from pytest_nki.reporting.destinations import check_destinations, write_report
 from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.run_record import FAILING, RunRecord
@@ -142,6 +143,7 @@ class _Reports:
             rows = None if verbose else _MOST_ROWS
             yield from terminal.table_lines(Matrix([run]), rows, "-v prints them")
             yield []
+        yield from map(terminal.plain_line, cost_lines(run))
         yield from map(terminal.plain_line, launch_lines([run]) + notices_of([run]))
         yield from terminal.kept_lines(run, None if verbose else _MOST_FOLDERS)
         yield from (terminal.plain_line(f"report: {display_path(path)}") for path in self._written)

@@ -32,7 +32,7 @@ def resolve_settings(config: pytest.Config, given: dict[str, tuple[Any, bool]]) 
             source = flag_of(name) if on_command_line else f"nki_{name}"
             raise usage_error(source, error) from None
     fields.pop("provide_modules", None)
-    if fields.get("profile") or fields.get("compile_only"):
+    if fields.get("profile") or fields.get("compile_only") or fields.get("cost"):
         fields["keep_artifacts"] = True
     return with_default_release(Settings(**fields))
 
