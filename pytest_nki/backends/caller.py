@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_nki.backends.lnc import UNCHOSEN_LNC, with_lnc
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
@@ -31,7 +32,7 @@ class Caller:
         self.runner = runner
         self.settings = runner.settings
         self.device = device
-        self.options = LaunchOptions(timeout=self.settings.timeout, allow=self.settings.allow)
+        self.options = LaunchOptions(UNCHOSEN_LNC, self.settings.timeout, allow=self.settings.allow)
         self.last_lnc: int | None = None
         self._folder_for = folder_for
         self._on_hardware: deque[tuple[Launch, LaunchResult]] = deque(
@@ -64,12 +65,10 @@ class Caller:
                 given = (args, kwargs)
                 args, kwargs = converted = map_leaves(given, _from_torch)
                 gave_torch = converted is not given
+            options = with_lnc(self.options, resolved, self.device)
         except NkiError as error:
             result = LaunchResult(diagnostics=error.diagnostics)
         else:
-            options = self.options
-            if resolved is not None and resolved.lnc is not None:
-                options = replace(options, lnc=resolved.lnc)
             fields: dict[str, Any] = {
                 "device": self.device,
                 "options": options,

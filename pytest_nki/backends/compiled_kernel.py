@@ -1,5 +1,6 @@
 """A kernel that is compiled once and called many times."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -101,7 +102,13 @@ def _facts(parameter: str, value: Any) -> dict[str, str]:
     for name, leaf in named_leaves(value, parameter):
         if is_torch_tensor(leaf):
             leaf = to_numpy(leaf)
-        facts[name] = describe_tensor(leaf.shape, leaf.dtype) if _is_tensor(leaf) else repr(leaf)
+        if _is_tensor(leaf):
+            facts[name] = describe_tensor(leaf.shape, leaf.dtype)
+        elif inspect.getattr_static(leaf, "__repr__") is object.__repr__:
+            # Its text is only an address. The back end compiles again if its contents differ.
+            facts[name] = f"a {type(leaf).__name__}"
+        else:
+            facts[name] = repr(leaf)
     return facts
 
 

@@ -106,18 +106,14 @@ class Runner:
             self._backends.popitem()[1].close()
 
     def _compile_then_run(self, launch: Launch) -> LaunchResult:
-        if isinstance(launch.compiled, LaunchResult):
-            compiled = launch.compiled
-        else:
-            compiled = self._run_on("neuron", replace(launch, mode="compile"))
+        compiled = self._run_on("neuron", replace(launch, mode="compile"))
         if compiled.errors:
             return compiled
         result = self._run_on(launch.device.backend, replace(launch, compiled=None))
-        result.compiled, result.neff = compiled, compiled.neff
-        if compiled is not launch.compiled:
-            result.neff_cached = compiled.neff_cached
-            result.diagnostics += compiled.warnings
-            result.notices += compiled.notices
+        result.compiled, result.neff = compiled.compiled, compiled.neff
+        result.neff_cached = compiled.neff_cached
+        result.diagnostics += compiled.warnings
+        result.notices += compiled.notices
         result.versions = compiled.versions | result.versions
         return result
 

@@ -6,31 +6,35 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pytest_nki import __version__
 from pytest_nki.backends.neuron import leases
+from pytest_nki.backends.neuron.backend import NeuronBackend
 from pytest_nki.backends.neuron.cores import slots_for
 from pytest_nki.backends.neuron.hardware import NEURON_HOME, Hardware, find_tool, host_hardware
 from pytest_nki.backends.neuron.sdk import Sdk, no_compiler
 from pytest_nki.backends.selection import choose_backend
-from pytest_nki.core.device import DEFAULT_DEVICE, parse_device
+from pytest_nki.core.device import DEFAULT_DEVICE, device_on, parse_device
 from pytest_nki.core.errors import NkiError
+from pytest_nki.core.launch import Launch
 from pytest_nki.core.plain_data import to_plain
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import plural, printable
 
 FORMAT_VERSION = 1
 
+_PROBE_TIMEOUT_S = 300.0
 _DRIVER_VERSION = Path("/sys/module/neuron/version")
 _VARIABLES = {
     "NKI_SIMULATOR": "direct kernel calls are simulated, not compiled; our launches ignore it",
     "NKI_ARTIFACTS_DIR": "a second direct call fails with NCC_IDRV077; our launches ignore it",
     "NKI_PRECISE_FP": "at 0, AWS's simulator computes narrow floats in float32",
     "NEURON_PLATFORM_TARGET_OVERRIDE": "--nki-device overrides it",
-    "NEURON_LOGICAL_NC_CONFIG": "each launch sets its own; a kernel's LNC is 1 unless it says 2",
+    "NEURON_LOGICAL_NC_CONFIG": "the LNC of kernels that choose none, where the device has it",
     "NEURON_CC_FLAGS": "added to every compile, and part of the cache key",
     "NEURON_RT_VISIBLE_CORES": "tests share only these cores",
     "NEURON_RT_NUM_CORES": "ignored: each worker leases one core",
@@ -75,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
     device = parse_device(arguments.device or hardware.family or DEFAULT_DEVICE)
     checks = [
         Check("pytest-nki", "ok", f"{__version__} on Python {platform.python_version()}"),
-        *_compiler_checks(arguments.compiler_python),
+        *_compiler_checks(arguments.compiler_python, device),
         *_runtime_checks(arguments.runtime_python),
         *_hardware_checks(hardware),
         *_tool_checks(),
@@ -116,7 +120,7 @@ def _found_in(python: str, package: str, versions: dict[str, str]) -> Check:
     return Check(package, "ok", f"{version} in {python} (Python {versions['python']})")
 
 
-def _compiler_checks(python: str) -> Iterator[Check]:
+def _compiler_checks(python: str, device: str) -> Iterator[Check]:
     sdk = Sdk()
     try:
         yield _found_in(python, "nki", sdk.require_nki(python).versions)
@@ -131,13 +135,32 @@ def _compiler_checks(python: str) -> Iterator[Check]:
         yield Check("neuronx-cc", "ok", f"{version} at {facts.compiler}")
     else:
         yield _missing("neuronx-cc", no_compiler(python))
+    if facts.compiler and not facts.import_error:
+        yield _probe_check(sdk, python, device)
+
+
+def _probe_check(sdk: Sdk, python: str, device: str) -> Check:
+    """A compiler that states its version may still lack a library, a disk or the right flags."""
+    settings = Settings(compiler_python=python, compile_timeout=_PROBE_TIMEOUT_S)
+    launch = Launch(None, (), {}, device_on(device, "neuron"), Path.cwd, settings=settings)
+    with closing(NeuronBackend(sdk)) as backend:
+        try:
+            backend.compile_probe(launch)
+        except NkiError as error:
+            cause = error.diagnostics[0]
+            detail = "; ".join([f"a probe kernel fails: {cause.message}", *cause.evidence[:1]])
+            return Check("compile", "missing", detail, "; ".join(cause.help))
+    return Check("compile", "ok", f"a probe kernel compiles for {device}")
 
 
 def _runtime_checks(python: str) -> Iterator[Check]:
+    sdk, name = Sdk(), "nrtpy"
     try:
-        facts = Sdk().require_runtime(python)
+        if sdk.facts("runtime", python).lacks_libnrt:
+            name = "libnrt"
+        facts = sdk.require_runtime(python)
     except NkiError as error:
-        yield _missing("libnrt" if "libnrt" in error.diagnostics[0].message else "nrtpy", error)
+        yield _missing(name, error)
         return
     yield _found_in(python, "nrtpy", facts.versions)
     files = sorted((NEURON_HOME / "lib").glob("libnrt.so*"))

@@ -4,15 +4,13 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_nki.core import sdk_jit
+from pytest_nki.core.directives import JIT, STATE, Directive
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel_api import uses_legacy_api
-
-# The attribute by which the legacy `force_auto_alloc` marks a kernel's function.
-IGNORES_ADDRESSES = "_nki_force_auto_alloc"
 
 
 @dataclass(frozen=True)
@@ -21,10 +19,16 @@ class Kernel:
     lnc: int | None = None  # from kernel[2]
     legacy: bool = False  # written for neuronxcc.nki
     grid: tuple[Any, ...] = ()  # a legacy SPMD grid, as plain data
+    directives: tuple[Directive, ...] = field(default=(), hash=False)
 
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def directed(self, name: str, /, *args: Any, **kwargs: Any) -> "Kernel":
+        if name == JIT and not kwargs and not self.directives:
+            return self  # which `decorate` takes for granted
+        return replace(self, directives=(*self.directives, Directive(name, args, kwargs)))
 
 
 def resolve_kernel(candidate: Any) -> Kernel:
@@ -80,6 +84,8 @@ def _from_sdk(jitted: object, *, legacy: bool) -> Kernel:
             "pass the undecorated function, and set the LNC with nki_options(lnc=...)",
         )
     if legacy:
-        return Kernel(function, legacy=True, grid=tuple(getattr(jitted, "grid", None) or ()))
-    # The SDK's default of 1 cannot be told from kernel[1], and must not beat nki_options(lnc=2).
-    return Kernel(function, lnc=2 if sdk_jit.is_for_two_cores(jitted, function) else None)
+        kernel = Kernel(function, legacy=True, grid=tuple(getattr(jitted, "grid", None) or ()))
+    else:
+        kernel = Kernel(function, lnc=sdk_jit.chosen_lnc(jitted, function))
+    state = sdk_jit.own_state(jitted, function, legacy=legacy)
+    return kernel.directed(STATE, **state) if state else kernel

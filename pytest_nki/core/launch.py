@@ -84,6 +84,7 @@ class Timing:
     max_ms: float
     std_dev_ms: float
     iterations: int
+    cores: int = 1  # physical; each execution counts with the time of its slowest
 
 
 @dataclass

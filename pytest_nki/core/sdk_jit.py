@@ -5,6 +5,7 @@ So the names that are known are tried first, and then the object is searched.
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, MemberDescriptorType, MethodType
@@ -12,6 +13,8 @@ from typing import Any
 
 _SDK_PACKAGES = ("nki", "neuronxcc")
 _DEEPEST = 4
+# The launch decides the first of these, and the rest are the SDK's own bookkeeping.
+_NO_OPTION = re.compile(r"target|lnc|grid|artifacts|^_?mode$|cache|^__")
 
 _Path = tuple[object, ...]
 
@@ -47,22 +50,52 @@ def function_in(jitted: object) -> Callable[..., Any] | None:
     return found if is_object or _form(jitted) in map(_form, _samples(found)) else None
 
 
-def is_for_two_cores(jitted: object, function: Callable[..., Any]) -> bool:
-    """Whether this is ``kernel[2]``."""
+def chosen_lnc(jitted: object, function: Callable[..., Any]) -> int | None:
+    """The number in ``kernel[2]``. None for the SDK's default, which looks like no brackets."""
+    samples = list(_samples(function))
     if isinstance(lnc := getattr(jitted, "lnc", None), int):
-        return lnc == 2
+        default = getattr(samples[0], "lnc", 1) if samples else 1
+        return None if lnc == default else lnc
     # Wherever this SDK keeps the number, that is where its own kernel[2] differs from kernel.
-    places = [_places_of_two(sample) for sample in _samples(function)]
-    telltales = places[1] - places[0] if len(places) == 2 else set()
-    return bool(telltales) and telltales <= _places_of_two(jitted)
+    places = [_places_of_two(sample) for sample in samples]
+    telltales = places[1] - places[0] if len(places) > 1 else set()
+    return 2 if telltales and telltales <= _places_of_two(jitted) else None
 
 
-def _samples(function: Callable[..., Any]) -> Iterator[object]:
-    """What the loaded SDK makes of the function, without brackets and with ``[2]``."""
+def own_state(jitted: object, function: Callable[..., Any], *, legacy: bool) -> dict[str, Any]:
+    """The attributes that options, a schedule or a decorator changed: those a plain jit lacks."""
+    if isinstance(jitted, FunctionType | MethodType | functools.partial):
+        return {}
+    package = "neuronxcc.nki" if legacy else "nki"
+    plain = [dict(_parts(sample)) for sample in _samples(function, package)]
+    again = [dict(_parts(sample)) for sample in _samples(function, package)]
+    state = {}
+    for name, value in _parts(jitted):
+        if not isinstance(name, str) or _NO_OPTION.search(name) or value is function:
+            continue
+        if plain and name in plain[0]:
+            # What differs between two plain samples, such as an id, is no option either.
+            is_stable = _same(plain[0][name], again[0].get(name))
+            if is_stable and not any(_same(value, each.get(name)) for each in plain):
+                state[name] = value
+        elif name == "additional_compile_opt" and value:  # which only `baremetal` may have
+            state[name] = value
+    return state
+
+
+def _same(one: object, other: object) -> bool:
     with contextlib.suppress(Exception):
-        jit = sys.modules["nki"].jit
+        return one is other or bool(one == other)
+    return False
+
+
+def _samples(function: Callable[..., Any], package: str = "nki") -> Iterator[object]:
+    """What the loaded SDK makes of the function, without brackets, with ``[2]`` and ``[1]``."""
+    with contextlib.suppress(Exception):
+        jit = sys.modules[package].jit
         yield jit(function)
         yield jit(function)[2]
+        yield jit(function)[1]
 
 
 def _form(wrapper: object) -> object:

@@ -1,17 +1,21 @@
 """``nki.jit`` and ``nki.simulate``."""
 
+import copy
 import functools
 import types
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
+from pytest_nki.core.directives import JIT, SCHEDULE
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel, resolve_kernel
 from pytest_nki.core.launcher import current_launcher
 from pytest_nki.emulator.state import core_if_running
 
 __all__ = ["jit", "simulate"]
+
+_Self = TypeVar("_Self", bound="JitKernel")
 
 
 class JitKernel:
@@ -25,6 +29,11 @@ class JitKernel:
     @property
     def lnc(self) -> int:
         return self.__nki_kernel__.lnc or 1
+
+    def with_kernel(self: _Self, kernel: Kernel) -> _Self:
+        twin = copy.copy(self)
+        JitKernel.__init__(twin, kernel)
+        return twin
 
     def __getitem__(self, lnc: Any) -> "JitKernel":
         __tracebackhide__ = True
@@ -47,8 +56,8 @@ class JitKernel:
         return self if instance is None else types.MethodType(self, instance)
 
     def with_schedule(self, *schedule: object, **named: object) -> "JitKernel":
-        """The emulator keeps program order, so a schedule changes nothing."""
-        return self
+        """The emulator keeps program order, so a schedule matters only to the compiler."""
+        return self.with_kernel(self.__nki_kernel__.directed(SCHEDULE, *schedule, **named))
 
     def __repr__(self) -> str:
         return f"<NKI kernel {self.__nki_kernel__.name}>"
@@ -57,10 +66,10 @@ class JitKernel:
 def jit(fn: Any = None, **options: Any) -> Any:
     """The options (``mode``, ``platform_target``, ``debug_kernel``, ...) concern the compiler."""
     __tracebackhide__ = True
-    function = options.get("func") if fn is None else fn
+    function = options.pop("func", None) if fn is None else fn
     if function is None:
-        return jit
-    return JitKernel(replace(resolve_kernel(function), legacy=False))
+        return functools.partial(jit, **options)
+    return JitKernel(replace(resolve_kernel(function), legacy=False).directed(JIT, **options))
 
 
 def simulate(kernel: Any) -> Callable[..., Any]:

@@ -88,9 +88,10 @@ def _counts(node: Node) -> Counts:
 
 
 def _timing(node: Node) -> Timing:
-    entry = node.mapping(_TIMING_KEYS, required=_TIMING_KEYS)
+    entry = node.mapping(_TIMING_KEYS, required=[key for key in _TIMING_KEYS if key != "cores"])
     times = {name: entry[name].number(least=0) for name in _TIMING_KEYS if name.endswith("_ms")}
-    return Timing(**times, iterations=entry["iterations"].integer(least=0))
+    cores = entry["cores"].integer(least=1) if "cores" in entry else 1
+    return Timing(**times, iterations=entry["iterations"].integer(least=0), cores=cores)
 
 
 def store_baseline(
@@ -133,4 +134,6 @@ def _render(test: str, baselines: Baselines) -> str:
 def _plain(measurement: Measurement) -> dict[str, Any]:
     entry = {name: value for name, value in to_plain(measurement.as_stored()).items() if value}
     entry.get("counts", {}).pop("by_line", None)
+    if measurement.timing and measurement.timing.cores == 1:
+        del entry["timing"]["cores"]
     return entry

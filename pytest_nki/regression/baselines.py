@@ -41,6 +41,11 @@ def judge(
     if measured.timing:
         before = baseline.timing if baseline else None
         _judge_timing(measured.kernel, measured.timing, before, threshold, judgement)
+        if before and baseline and before.cores < measured.timing.cores == baseline.lnc:
+            (judgement.evidence if judgement.regressed else judgement.notices).append(
+                f"the baseline of {measured.kernel} averages the times of its two cores, and this "
+                "run takes the slower core's; --nki-update stores one that can be compared"
+            )
     if measured.counts:
         counted = baseline.counts if baseline else None
         _judge_counts(measured.kernel, measured.counts, counted, count_threshold, judgement)

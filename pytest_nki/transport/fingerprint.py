@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 
 import numpy as np
 
@@ -17,9 +18,14 @@ def fingerprint(packed: PackedCall, context: object, *, positions: bool = False)
     ``context`` is JSON data: the target, flags and versions. With ``positions``, file names and
     line numbers count too, as they must for a NEFF that carries them.
     """
+    return None if packed.doubts else digest_of(packed, context, packed.tensors, positions)
+
+
+def digest_of(
+    packed: PackedCall, context: object, blanks: Collection[str], positions: bool = False
+) -> str:
+    """Of what is known of the call, leaving out the values of the arrays named in ``blanks``."""
     manifest = packed.manifest
-    if manifest["doubts"]:
-        return None
     call = {key: value for key, value in manifest.items() if key not in _POSITIONAL}
     if positions:
         call |= {"places": manifest["places"], "files": [f["path"] for f in manifest["files"]]}
@@ -27,7 +33,7 @@ def fingerprint(packed: PackedCall, context: object, *, positions: bool = False)
     parts = [pytest_nki.__version__, json.dumps(context, sort_keys=True), call]
     digest = hashlib.sha256(json.dumps(parts, check_circular=False).encode())
     for name, array in packed.arrays.items():
-        if name not in manifest["tensors"]:
+        if name not in blanks:
             native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
             digest.update(native.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

@@ -74,12 +74,12 @@ class Graph:
             self.doubt(f"{where} uses {dotted.removeprefix('builtins.')}")
             self.wants_every_member |= purity.reflects(dotted)
 
-    def refuse(self, where: str, reason: str) -> Encoded:
+    def refuse(self, where: str, reason: str, advice: str = _ADVICE) -> Encoded:
         """Fail now if the kernel surely reaches the value, else when the kernel touches it."""
         __tracebackhide__ = True
         message = f"`{where}` cannot travel: it {reason}"
         if not self._is_guessing:
-            raise setup_error("bad-argument", message, _ADVICE) from None
+            raise setup_error("bad-argument", message, advice) from None
         self.doubt(message)
         return ["missing", message]
 

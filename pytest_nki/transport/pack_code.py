@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from pytest_nki.core.kernel import IGNORES_ADDRESSES
 from pytest_nki.transport import purity
 from pytest_nki.transport.function_source import source_of
 from pytest_nki.transport.graph import Graph
@@ -20,6 +19,7 @@ from pytest_nki.transport.origins import (
     travels_as_source,
 )
 from pytest_nki.transport.packed import Encoded, Node
+from pytest_nki.transport.patches import PATCH_ADVICE, patched_name
 from pytest_nki.transport.public_names import COMMON_NAMES, nki_names
 from pytest_nki.transport.reach import USED_WHOLE, Chains, Import, Reach
 
@@ -59,8 +59,7 @@ def pack_function(graph: Graph, function: FunctionType) -> Encoded:
     # Deferred, so that a long chain of calls costs no stack.
     graph.work.append(fill)
     if attributes := vars(function):
-        # These matter although none of the user's code names them.
-        graph.mentions.update(("__wrapped__", IGNORES_ADDRESSES))
+        graph.mentions.add("__wrapped__")  # it matters although none of the user's code names it
         own = {key: each for key, each in attributes.items() if key != "__nki_kernel__"}
         graph.offer(own, node["attributes"], name)
     return reference
@@ -190,6 +189,8 @@ def _use_library(graph: Graph, module_name: str, chains: Chains, where: str) -> 
         while rest and f"{name}.{rest[0]}" in sys.modules:
             name, rest = f"{name}.{rest[0]}", rest[1:]
             graph.submodules.add(name)
+        if patched := patched_name(name, rest):
+            graph.refuse(patched, "has been patched in this process", PATCH_ADVICE)
         if not is_nki:
             graph.use_library(".".join((name, *rest)), where)
             # A pure module may hold an impure one: `logging.os.environ`.

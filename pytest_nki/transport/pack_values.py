@@ -70,12 +70,25 @@ def encode_tensor(graph: Graph, array: Array, name: str) -> Encoded:
 
 def encode_kernel(graph: Graph, kernel: Kernel) -> dict[str, Encoded]:
     __tracebackhide__ = True
-    return {
+    record = {
         "function": encode(graph, kernel.function, kernel.name),
         "lnc": kernel.lnc,
         "legacy": kernel.legacy,
         "grid": encode(graph, kernel.grid, f"the grid of {kernel.name}"),
     }
+    if kernel.directives:
+        record["directives"] = [
+            [
+                name,
+                encode(graph, args, f"{kernel.name}.{name}(...)"),
+                {
+                    key: encode(graph, each, f"{key}= of {kernel.name}")
+                    for key, each in named.items()
+                },
+            ]
+            for name, args, named in kernel.directives
+        ]
+    return record
 
 
 def _encode_items(graph: Graph, items: Any, where: str) -> list[Encoded]:
@@ -94,6 +107,7 @@ def _encode_object(graph: Graph, value: Any, where: str) -> Encoded:
     if issubclass(kind, ModuleType):
         return pack_module(graph, value, USED_WHOLE, where)
     if name := COMMON_NAMES.get(id(value)) or nki_names.get(value):
+        graph.mentions.add(name[1])
         return ["name", *name]
     if kind is FunctionType and travels_as_source(value.__globals__):
         return pack_function(graph, value)

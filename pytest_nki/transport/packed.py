@@ -20,6 +20,7 @@ Node = dict[str, Any]
 class PackedCall:
     manifest: dict[str, Any]
     arrays: dict[str, Array]
+    mentions: frozenset[str] = frozenset()  # the attribute names in the code; not stored
 
     @property
     def tensors(self) -> list[str]:

@@ -58,7 +58,7 @@ def pack_into(
         "places": graph.places,
         "files": [{"path": file.path, "text": file.text} for file in graph.files],
     }
-    return PackedCall(manifest, graph.arrays)
+    return PackedCall(manifest, graph.arrays, frozenset(graph.mentions))
 
 
 def encode_arguments(

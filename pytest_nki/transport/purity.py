@@ -11,6 +11,7 @@ _PURE_PACKAGES = frozenset(
     statistics string struct textwrap types typing typing_extensions warnings""".split()  # noqa: SIM905
 )
 _PURE_NAMES = (
+    "argparse.Namespace",
     "inspect.Parameter",
     "inspect.signature",
     "pytest_nki.core.device.Device",

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core.directives import Directive, decorate
 from pytest_nki.core.dtypes import dtype_named
 from pytest_nki.core.kernel import Kernel, resolve_kernel
 from pytest_nki.transport.definitions import Definition, compile_definition, split_lines
@@ -106,7 +107,15 @@ class Rebuilder:
 
     def kernel(self, record: Node) -> Kernel:
         function, grid = self.decode(record["function"]), self.decode(record["grid"])
-        return Kernel(function, record["lnc"], record["legacy"], grid)
+        directives = tuple(
+            Directive(name, self.decode(args), self._decode_each(kwargs))
+            for name, args, kwargs in record.get("directives", ())
+        )
+        kernel = Kernel(function, record["lnc"], record["legacy"], grid, directives)
+        # Folders kept by the first release have this decorator as a mark on the function.
+        if type(function) is FunctionType and hasattr(function, "_nki_force_auto_alloc"):
+            return kernel.directed("force_auto_alloc")
+        return kernel
 
     def node(self, number: int) -> Any:
         if number not in self.built:
@@ -164,7 +173,8 @@ class Rebuilder:
 
     def build_jit(self, number: int, node: Node) -> Any:
         kernel = self.kernel(node)
-        jitted = _find("neuronxcc.nki" if kernel.legacy else "nki", "jit")(kernel.function)
+        jit = _find("neuronxcc.nki" if kernel.legacy else "nki", "jit")
+        jitted = decorate(kernel.function, kernel.directives, jit)
         if kernel.grid:
             return jitted[kernel.grid]
         return jitted if kernel.lnc is None else jitted[kernel.lnc]

@@ -60,6 +60,19 @@ _BY_TYPE: dict[type, Callable[[Any], Recipe]] = {
 }
 
 
+def _limits(info: Any) -> Recipe | None:
+    package = type(info).__module__.partition(".")[0]
+    if package == "torch":
+        names = ("bits", "dtype", "eps", "max", "min", "resolution", "smallest_normal", "tiny")
+        numbers = {name: getattr(info, name) for name in names if hasattr(info, name)}
+        return Recipe(types.SimpleNamespace, attributes=numbers)
+    if package not in ("numpy", "ml_dtypes"):
+        return None
+    is_narrow = info.dtype.type.__module__ == "ml_dtypes"
+    maker = getattr(sys.modules["ml_dtypes" if is_narrow else "numpy"], type(info).__name__)
+    return Recipe(maker, (info.dtype,))
+
+
 def recipe_for(value: Any) -> Recipe | None:
     kind = type(value)
     if kind in _BY_TYPE:
@@ -71,6 +84,12 @@ def recipe_for(value: Any) -> Recipe | None:
     if isinstance(value, pathlib.PurePath):
         plain = pathlib.Path if isinstance(value, pathlib.Path) else pathlib.PurePath
         return Recipe(plain, (str(value),))
+    if (kind.__module__, kind.__name__) == ("argparse", "Namespace"):
+        return Recipe(kind, attributes=vars(value))
+    if (kind.__module__, kind.__name__) == ("torch", "Size"):
+        return Recipe(tuple, (tuple(value),))  # the compiler's interpreter need not have torch
+    if kind.__name__ in ("finfo", "iinfo"):
+        return _limits(value)
     logging = sys.modules.get("logging")
     if logging and isinstance(value, logging.Logger):
         return Recipe(logging.getLogger, (value.name,))

@@ -19,6 +19,7 @@ def test_a_working_host(host, sdk_options, capsys, monkeypatch):
     for expected in (
         "0.6.0 in ",
         "2.27.0.0+standin at ",
+        "a probe kernel compiles for trn2",
         "2.34.10 in ",
         "1 trn2 device with 2 physical cores",
         "last running test_x.py::test_x",
@@ -36,6 +37,13 @@ def test_a_device_without_its_runtime_fails_and_names_the_fix(host, sdk_options,
     assert (status, report["backend"], report["ready"]) == (1, "neuron", False)
     assert missing["name"] == "libnrt"
     assert "aws-neuronx-runtime-lib" in missing["fix"]
+
+
+def test_a_compiler_that_states_its_version_and_cannot_compile(host, sdk_options, capsys):
+    host.change(compile={"*": "exit:70:libarchive.so.13: cannot open shared object file"})
+    status, text = doctor(capsys, *sdk_options)
+    assert status == 1
+    assert "cannot load a shared library; log: libarchive.so.13" in text
 
 
 def test_a_laptop_is_healthy(host, capsys):

@@ -26,7 +26,9 @@ DEFAULTS = {
     "lists_processes": True,
     "room_for_models": 100,
     "dump": "whole",  # or "late", "empty", "cut", "none"
-    "latencies_ms": [0.25, 0.5, 0.75],
+    "latencies_ms": [0.25, 0.5, 0.75],  # of successive executions
+    "second_core_ms": 0.02,
+    "can_trace": True,
     # By kernel name: "crash", "hang", "deaf" (hangs and ignores SIGTERM), "sleep:S", and more.
     "trace": {},
     "compile": {},

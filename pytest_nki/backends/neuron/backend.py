@@ -7,7 +7,7 @@ import threading
 import numpy as np
 
 from pytest_nki.backends.neuron.compiler import Compiler
-from pytest_nki.backends.neuron.program import Program, arrays_of, tensor_specs
+from pytest_nki.backends.neuron.program import arrays_of, tensor_specs
 from pytest_nki.backends.neuron.runtime import Runtime
 from pytest_nki.backends.neuron.sdk import Sdk
 from pytest_nki.backends.neuron.session import usable_hardware
@@ -21,8 +21,8 @@ from pytest_nki.core.settings import Settings
 class NeuronBackend:
     name = "neuron"
 
-    def __init__(self) -> None:
-        self._sdk = Sdk()
+    def __init__(self, sdk: Sdk | None = None) -> None:
+        self._sdk = sdk or Sdk()
         self._compiler: Compiler = Compiler(self._sdk, lambda each: self._runtime.lend_core(each))
         self._runtime = Runtime(self._sdk, self._compiler.probe_program)
         self._one_at_a_time = threading.Lock()
@@ -42,6 +42,10 @@ class NeuronBackend:
             result.diagnostics = [Diagnostic.of("artifacts-unwritable", message, help=advice)]
         return result
 
+    def compile_probe(self, launch: Launch) -> None:
+        """Raises NkiError unless a trivial kernel compiles with the launch's settings."""
+        self._compiler.probe_program(launch, launch.options, may_lease=True)
+
     def looks_for(self, code: str) -> bool:
         return code.startswith(("NRT_", "NCC_")) or code in ("kernel-exception", "worker-crash")
 
@@ -58,9 +62,7 @@ class NeuronBackend:
         settings, executes = launch.settings, launch.mode != "compile"
         if executes:
             usable_hardware(launch.device.name)
-        if isinstance(launch.compiled, Program):
-            program = launch.compiled
-        elif launch.kernel is None:
+        if launch.kernel is None:
             program = self._compiler.adopt(launch)
         else:
             # Nobody should sit through a compile to learn that its NEFF cannot be run.

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -100,13 +101,18 @@ class CompileJob:
         artifacts = self._fresh_folder()
         attempt = _Attempt(artifacts)
         python = self.launch.settings.compiler_python
-        variables = {**self.variables, "NKI_ARTIFACTS_DIR": str(artifacts)}
+        variables = dict(self.variables)
         if lease:
             variables["NEURON_RT_VISIBLE_CORES"] = str(lease.slot.runtime_id)
         worker = Worker(
             python,
             "pytest_nki.backends.workers.compiler_main",
-            lambda scratch: process_environment(python, variables | private_places(scratch)),
+            lambda scratch: process_environment(
+                python,
+                variables
+                | private_places(scratch)
+                | {"NKI_ARTIFACTS_DIR": str(_place_for_sdk(artifacts, scratch))},
+            ),
             lease.descriptors if lease else (),
         )
         fenced = lease is None
@@ -151,6 +157,9 @@ class CompileJob:
     def _collect(self, worker: Worker, attempt: _Attempt) -> str:
         worker.stop()
         attempt.output = worker.new_output()
+        written = _place_for_sdk(attempt.artifacts, worker.scratch)
+        if written != attempt.artifacts and written.exists():
+            shutil.move(written, attempt.artifacts)
         saved = worker.scratch / "file.neff"  # by the legacy API
         if saved.exists():
             attempt.artifacts.mkdir(exist_ok=True)
@@ -184,6 +193,11 @@ class CompileJob:
                 "a second compile, from a clean trace in a new folder, failed too",
             ]
         return error_for(found)
+
+
+def _place_for_sdk(artifacts: Path, scratch: Path) -> Path:
+    """The SDK puts this path into a command line unquoted, so one with a space must stand aside."""
+    return artifacts if shlex.quote(str(artifacts)) == str(artifacts) else scratch / "compiler"
 
 
 def _neff_of(attempt: _Attempt) -> Path | None:

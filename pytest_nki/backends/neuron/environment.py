@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_nki.backends.neuron.hardware import NEURON_HOME
+from pytest_nki.backends.neuron.named_files import anchored
 from pytest_nki.backends.workers.process import inherited_environment
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.launch import Launch
@@ -19,11 +20,16 @@ DUMP_FOLDER_NAME = "core-dump"
 _DEFAULT_EXECUTION_TIMEOUT_S = 30
 _NO_SUCH_CORE = "65535"
 _SET_ANOTHER_WAY = {
-    "NEURON_LOGICAL_NC_CONFIG": "use kernel[2] or nki_options(lnc=2)",
     "NEURON_PLATFORM_TARGET_OVERRIDE": "use --nki-device",
     "NKI_ARTIFACTS_DIR": "use --nki-artifacts-dir and --nki-keep-artifacts",
     "NKI_SIMULATOR": "use --nki-backend=simulator",
 }
+_SET_BY_THE_LEASE = (
+    "NEURON_LOGICAL_NC_CONFIG",
+    "NEURON_RT_NUM_CORES",
+    "NEURON_RT_VIRTUAL_CORE_SIZE",
+    "NEURON_RT_VISIBLE_CORES",
+)
 _SDK_CACHES = ("NEURON_COMPILE_CACHE_URL", "NKI_COMPILE_CACHE_URL", "NKI_TRACE_CACHE_URL")
 _SDK_CACHES_OFF = {"NKI_DISABLE_COMPILE_CACHE": "1", "NKI_ENABLE_TRACE_CACHE": "0"}
 _TARGET_OR_LNC_FLAG = re.compile(
@@ -40,14 +46,16 @@ def _asked_for(launch: Launch) -> dict[str, str]:
     inherited = {name: os.environ[name] for name in os.environ if name.startswith(prefixes)}
     for name in (*_SET_ANOTHER_WAY, *_SDK_CACHES):
         inherited.pop(name, None)
-    return inherited | launch.options.env
+    asked = inherited | launch.options.env
+    asked.pop("NEURON_LOGICAL_NC_CONFIG", None)  # the launch's LNC has taken it into account
+    return asked
 
 
 def compile_variables(launch: Launch) -> dict[str, str]:
     """Whatever may change the NEFF, and nothing that differs from host to host."""
     asked = _asked_for(launch)
     variables = {name: asked[name] for name in asked if not name.startswith("NEURON_RT_")}
-    flags = [variables.pop("NEURON_CC_FLAGS", ""), *launch.options.cc_flags]
+    flags = [variables.pop("NEURON_CC_FLAGS", ""), *map(_as_one_word, launch.options.cc_flags)]
     if text := _without_target_and_lnc(" ".join(flags), launch):
         variables["NEURON_CC_FLAGS"] = text
     return (
@@ -58,6 +66,12 @@ def compile_variables(launch: Launch) -> dict[str, str]:
             "NEURON_LOGICAL_NC_CONFIG": str(launch.options.lnc),
         }
     )
+
+
+def _as_one_word(flag: str) -> str:
+    """Quote a value that holds spaces. ``--flag value`` in one string still means two words."""
+    is_one = re.fullmatch(r"(-[^\s=]+=|(?!-))[^'\"]*\s[^'\"]*", flag)
+    return shlex.quote(flag) if is_one else flag
 
 
 def _without_target_and_lnc(flags: str, launch: Launch) -> str:
@@ -87,7 +101,7 @@ def runtime_variables(launch: Launch, lnc: int) -> dict[str, str]:
     for name in (DUMP_DIRECTORY, "NEURON_RT_RESET_CORES"):
         variables.pop(name, None)
     variables |= launch.options.env
-    for name in ("NEURON_RT_VISIBLE_CORES", "NEURON_RT_NUM_CORES", "NEURON_RT_VIRTUAL_CORE_SIZE"):
+    for name in _SET_BY_THE_LEASE:
         variables.pop(name, None)
     if launch.device.max_lnc > 1:
         variables["NEURON_LOGICAL_NC_CONFIG"] = str(lnc)
@@ -95,7 +109,11 @@ def runtime_variables(launch: Launch, lnc: int) -> dict[str, str]:
         variables["NEURON_RT_EXEC_TIMEOUT"] = str(math.ceil(min(timeout, 2**31 - 1)))
     if launch.options.fail_on_nan:
         variables["NEURON_FAIL_ON_NAN"] = "1"
-    return variables
+    return anchored(variables)
+
+
+def allows_older_neffs(launch: Launch) -> bool:
+    return _asked_for(launch).get("NEURON_RT_ALLOW_LEGACY_NEFF", "").upper() in ("1", "TRUE")
 
 
 def execution_timeout(variables: Mapping[str, str]) -> int:
@@ -115,7 +133,7 @@ def process_environment(python: str, variables: Mapping[str, str]) -> dict[str, 
             entries = [environment.get(name), str(NEURON_HOME / folder)]
             environment[name] = os.pathsep.join(filter(None, entries))
     no_core = {"NEURON_RT_VISIBLE_CORES": _NO_SUCH_CORE, DUMP_DIRECTORY: "", DUMP_UPLOAD: ""}
-    return environment | no_core | dict(variables)
+    return environment | no_core | anchored(variables)
 
 
 def private_places(scratch: Path) -> dict[str, str]:

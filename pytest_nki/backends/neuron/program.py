@@ -64,6 +64,8 @@ class Program:
     interface: Interface
     versions: dict[str, str]
     loaded: Loaded | None = None
+    call: str = ""  # a digest of the call that it was compiled for
+    prints: bool = False  # the kernel's source has nl.device_print
 
 
 def neff_dtype(name: str) -> DType | None:
@@ -124,7 +126,9 @@ class Binding:
             for name, spec in self.output_specs.items()
         }
         job = {"neff": str(self._program.neff), "outputs": outputs, "executions": executions}
-        return Message(job | {"operation": operation}, self._sent)
+        return Message(
+            job | {"operation": operation, "lnc": self._program.interface.lnc}, self._sent
+        )
 
     @property
     def byte_count(self) -> int:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_nki.backends.neuron import environment, profiles
+from pytest_nki.backends.neuron import device_prints, environment, profiles
 from pytest_nki.backends.neuron.fault_report import append_log, report_fault
 from pytest_nki.backends.neuron.leases import Lease
 from pytest_nki.backends.neuron.program import Binding, Loaded, Program
@@ -34,7 +34,7 @@ GRACE_S = 30.0
 _LOAD_TIMEOUT_S = 600.0
 _SLOWEST_BYTES_PER_S = 20e6
 _PROFILE_WRITING_S = 300.0
-_TIMED_EXECUTIONS = 1 + runtime_main.WARMUP_ITERATIONS + runtime_main.FEWEST_TIMED_ITERATIONS
+_TIMED_EXECUTIONS = 1 + runtime_main.WARMUP_ITERATIONS + 2 * runtime_main.FEWEST_TIMED_ITERATIONS
 
 
 class Runtime:
@@ -67,6 +67,11 @@ class Runtime:
         if launch.settings.profile:
             needs = Needs(needs.python, lnc, profiles.for_runtime(launch, variables))
             executions = profiles.executions(needs.variables)
+        printed = None
+        if program.prints and device_prints.VARIABLE not in variables:
+            printed = device_prints.fresh_folder(launch)
+            with_folder = {**needs.variables, device_prints.VARIABLE: str(printed)}
+            needs = replace(needs, variables=with_folder)
         try:
             if program.loaded is None:
                 reply = self._ask(launch, needs, _describe(program), _LOAD_TIMEOUT_S, result)
@@ -75,9 +80,12 @@ class Runtime:
             limit = _time_limit(needs, binding, executions)
             reply = self._ask(launch, needs, binding.request("execute", executions), limit, result)
         finally:
+            if launch.settings.profile or printed:
+                self._end_session(_PROFILE_WRITING_S)  # the runtime writes them as it closes
             if launch.settings.profile:
-                self._end_session(_PROFILE_WRITING_S)
                 result.notices.append(profiles.how_to_view(launch))
+            if printed:
+                result.notices.append(device_prints.show(launch, printed))
         if timed:
             limit = _time_limit(needs, binding, _TIMED_EXECUTIONS) + runtime_main.TIMING_BUDGET_S
             timing = self._ask(launch, for_timing, binding.request("benchmark"), limit, result)
@@ -133,7 +141,8 @@ class Runtime:
                 return setup_error(
                     "backend-unavailable",
                     f"nrtpy cannot measure device time: {error}",
-                    "device timing needs SDK 2.32 or later, and a core that nothing else traces",
+                    "device timing needs SDK 2.32 or later, and a system trace of its own: "
+                    "stop any profiler",
                 )
             fault = report_fault(error, session.worker, launch, session.needs.variables, step)
             if fault.suspects_the_core and lease.renew():
@@ -205,5 +214,6 @@ def _is_only_untimed(error: WorkerError, step: str) -> bool:
     return (
         step == "benchmark"
         and isinstance(error, WorkerRaisedError)
-        and error.raised.kind == "RuntimeError"
+        # Starting the trace fails under the catch-all status, which only nrtpy's words tell apart.
+        and (error.raised.kind == "RuntimeError" or "sys trace" in error.raised.text)
     )

@@ -15,6 +15,8 @@ Role = Literal["compiler", "runtime"]
 
 _PROBE_TIMEOUT_S = 300
 _INDEX = "--extra-index-url=https://pip.repos.neuron.amazonaws.com"
+_NKI_PYTHONS = "nki 0.7 needs Python 3.12"
+_NRTPY_PYTHONS = "Python 3.11 to 3.14"
 
 
 class Sdk:
@@ -48,7 +50,8 @@ class Sdk:
         if facts.import_error and not (legacy and facts.legacy_api):
             raise setup_error(
                 "backend-unavailable",
-                f"{python} cannot use AWS's nki: {facts.import_error}",
+                f"{python} cannot use AWS's nki: {_why_not(facts)}",
+                f"under a Python that AWS builds for ({_NKI_PYTHONS}), "
                 f"install it with `pip install nki neuronx-cc {_INDEX}`, "
                 "or name an interpreter that has it with --nki-compiler-python",
             )
@@ -62,7 +65,7 @@ class Sdk:
 
     def require_runtime(self, python: str) -> SdkFacts:
         facts = self.facts("runtime", python)
-        if "libnrt" in facts.import_error:
+        if facts.lacks_libnrt:
             raise setup_error(
                 "backend-unavailable",
                 f"nrtpy cannot load the Neuron runtime library: {facts.import_error}",
@@ -72,11 +75,21 @@ class Sdk:
         if facts.import_error:
             raise setup_error(
                 "backend-unavailable",
-                f"{python} cannot use AWS's nrtpy: {facts.import_error}",
-                f"in an environment without nki, run `pip install nrtpy {_INDEX}`, "
+                f"{python} cannot use AWS's nrtpy: {_why_not(facts)}",
+                f"in an environment with {_NRTPY_PYTHONS} and without nki, "
+                f"run `pip install nrtpy {_INDEX}`, "
                 "and name its interpreter with --nki-runtime-python",
             )
         return facts
+
+
+def _why_not(facts: SdkFacts) -> str:
+    if not facts.is_placeholder:
+        return facts.import_error
+    return (
+        "it has PyPI's empty placeholder, which pip takes if it is not given AWS's index, or if "
+        f"that has no wheel for Python {facts.versions['python']}; uninstall it"
+    )
 
 
 def no_compiler(python: str) -> NkiSetupError:
@@ -104,5 +117,5 @@ def _probe(role: Role, python: str) -> SdkFacts:
             raise setup_error(
                 "backend-unavailable",
                 f"the {role}'s interpreter, {python}, {error}{said}",
-                f"--nki-{role}-python needs Python 3.10 or later, with NumPy and the SDK",
+                f"--nki-{role}-python needs NumPy and the SDK, whose wheels suit Python 3.12",
             ) from None

@@ -105,19 +105,20 @@ def _compile(request: Message) -> Message:
     api = sdk_calls.import_api(legacy=job["legacy"])
     with _call_in(request) as (kernel, args, kwargs):
         sdk_calls.restore_variables(variables)
-        os.chdir(job["scratch"])  # the SDK leaves files in the working folder
         if job["fenced"]:
             sys.meta_path.insert(0, _RuntimeFence())
         if kernel.legacy:
             os.makedirs(artifacts)
-            flags = variables.get("NEURON_CC_FLAGS")
-            decorated = api.baremetal(
+            kernel = sdk_calls.with_legacy_flags(
+                kernel,
+                variables.get("NEURON_CC_FLAGS", ""),
                 save_neff_name=os.path.join(job["scratch"], "file.neff"),
                 artifacts_dir=artifacts,
-                **({"additional_compile_opt": flags} if flags else {}),
-            )(kernel.function)
-        else:
-            decorated = api.jit(kernel.function)
+            )
+        os.chdir(job["scratch"])  # the SDK leaves files in the working folder
+        decorated = sdk_calls.as_the_user_made_it(
+            kernel, api.baremetal if kernel.legacy else api.jit
+        )
         call = sdk_calls.on_grid(decorated, kernel, job["lnc"])
         if job["private_interface"] and not kernel.legacy:
             call = _without_running(call, artifacts, report)

@@ -23,6 +23,8 @@ from pytest_nki.core.plain_data import to_plain
 class SdkFacts:
     versions: dict[str, str] = field(default_factory=dict)
     import_error: str = ""  # why the package that was asked for cannot be used
+    is_placeholder: bool = False  # it is PyPI's empty package of that name
+    lacks_libnrt: bool = False
     legacy_api: bool = False
     compiler: str = ""  # the path of neuronx-cc
 
@@ -33,11 +35,23 @@ def _import(facts: SdkFacts, package: str, attribute: str) -> None:
         module = importlib.import_module(package)
     except Exception as error:
         facts.import_error = f"{type(error).__name__}: {error}"
+        facts.lacks_libnrt = "libnrt" in str(error)
+        facts.is_placeholder = _is_placeholder(package)
         return
     if not hasattr(module, attribute):
         facts.import_error = f"the {package} that it imports has no {attribute}"
+        facts.is_placeholder = _is_placeholder(package)
     elif version := _installed(package) or getattr(module, "__version__", ""):
         facts.versions[package] = str(version)
+
+
+def _is_placeholder(distribution: str) -> bool:
+    """AWS's wheels have many modules and compiled code; those on PyPI only reserve the name."""
+    try:
+        files = importlib.metadata.files(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return files is not None and sum(file.suffix in (".py", ".so") for file in files) <= 2
 
 
 def _installed(distribution: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -59,7 +60,7 @@ class Worker:
         leases: Sequence[int] = (),
     ) -> None:
         """``environment`` is given the scratch folder. ``leases`` are unlocked when it ends."""
-        self.scratch = Path(tempfile.mkdtemp(prefix="pytest-nki-"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="pytest-nki-", dir=_plain_temporary_folder()))
         self._ending: str | None = None
         self._channel, far_channel = socket.socketpair()
         for end in (self._channel, far_channel):
@@ -182,6 +183,12 @@ class Worker:
         self._lifeline.close()
         self._log.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _plain_temporary_folder() -> str:
+    """The SDK puts paths into command lines without quoting them."""
+    folder = tempfile.gettempdir()
+    return folder if shlex.quote(folder) == folder else "/tmp"
 
 
 def _describe_exit(code: int) -> str:

@@ -7,7 +7,9 @@ import math
 import os
 import select
 import socket
+import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -169,17 +171,39 @@ class _Core:
         began = time.perf_counter()
         model(inputs=inputs, outputs=outputs)
         affordable = int(TIMING_BUDGET_S / max(time.perf_counter() - began, 1e-6))
-        measured = model.benchmark(
-            inputs=inputs,
-            outputs=outputs,
-            warmup_iter=WARMUP_ITERATIONS,
-            benchmark_iter=max(FEWEST_TIMED_ITERATIONS, min(affordable, _MOST_TIMED_ITERATIONS)),
-            mode="device",
-        )
+        count = max(FEWEST_TIMED_ITERATIONS, min(affordable, _MOST_TIMED_ITERATIONS))
         self._has_executed = True
+
+        def measure(warmups: int, executions: int) -> Any:
+            return model.benchmark(
+                inputs=inputs,
+                outputs=outputs,
+                warmup_iter=warmups,
+                benchmark_iter=executions,
+                mode="device",
+            )
+
+        if request.data["lnc"] > 1:
+            return Message(_time_slower_core(measure, count) | {"cores": request.data["lnc"]})
+        measured = measure(WARMUP_ITERATIONS, count)
         names = ("mean_ms", "min_ms", "max_ms", "std_dev_ms")
         times: dict[str, Any] = {name: float(getattr(measured, name)) for name in names}
         return Message(times | {"iterations": int(measured.iterations)})
+
+
+def _time_slower_core(measure: Callable[[int, int], Any], count: int) -> dict[str, Any]:
+    """nrtpy mixes the times of both cores, in no stated order, so ask for one execution at once."""
+    deadline = time.monotonic() + TIMING_BUDGET_S
+    times = [float(measure(WARMUP_ITERATIONS, 1).max_ms)]
+    while len(times) < (count if time.monotonic() < deadline else FEWEST_TIMED_ITERATIONS):
+        times.append(float(measure(1, 1).max_ms))
+    return {
+        "mean_ms": statistics.mean(times),
+        "min_ms": min(times),
+        "max_ms": max(times),
+        "std_dev_ms": statistics.pstdev(times),
+        "iterations": len(times),
+    }
 
 
 def _as_reported(array: Array, info: Any) -> Array:

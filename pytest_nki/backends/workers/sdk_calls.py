@@ -7,10 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from pytest_nki.backends.neuron.named_files import anchored
+from pytest_nki.core.directives import JIT, LEGACY_FLAGS, STATE, Directive, decorate
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel
 
 Call = tuple[Kernel, tuple[Any, ...], dict[str, Any]]
+
+_SET_BY_THE_LAUNCH = ("mode", "platform_target")
 
 
 def without_partials(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -51,6 +55,39 @@ def restore_variables(wanted: Mapping[str, str]) -> None:
 
 def neuron_variables() -> dict[str, str]:
     return {key: text for key, text in os.environ.items() if key.startswith(("NEURON_", "NKI_"))}
+
+
+def as_the_user_made_it(kernel: Kernel, jit: Callable[..., Any]) -> Any:
+    """The SDK's kernel, but for the options that choose a device or a way to run."""
+    directives = [
+        each._replace(kwargs={k: v for k, v in each.kwargs.items() if k not in _SET_BY_THE_LAUNCH})
+        if each.name == JIT
+        else each
+        for each in kernel.directives
+    ]
+    return decorate(kernel.function, directives, jit)
+
+
+def with_legacy_flags(kernel: Kernel, flags: str, **files: str) -> Kernel:
+    """One ``jit`` with all the options given, since ``baremetal`` cannot decorate itself."""
+    options: dict[str, Any] = {}
+    others = []
+    for each in kernel.directives:
+        if each.name == JIT:
+            options |= each.kwargs
+        elif each.name == STATE and LEGACY_FLAGS in each.kwargs:
+            state = dict(each.kwargs)
+            options[LEGACY_FLAGS] = state.pop(LEGACY_FLAGS)
+            others.append(each._replace(kwargs=state))
+        else:
+            others.append(each)
+    own = anchored({LEGACY_FLAGS: options.pop(LEGACY_FLAGS, None) or ""})[LEGACY_FLAGS]
+    if joined := f"{own} {flags}".strip():
+        options[LEGACY_FLAGS] = joined
+    names = [each.name for each in kernel.directives]
+    place = names.index(JIT) if JIT in names else 0
+    others.insert(place, Directive(JIT, (), options | files))
+    return replace(kernel, directives=tuple(others))
 
 
 def on_grid(decorated: Any, kernel: Kernel, lnc: int) -> Callable[..., Any]:

@@ -13,7 +13,8 @@ def _simulate(request: Message) -> Message:
     with received_call(request) as call:
         sdk_calls.restore_variables(variables)
         kernel, args, kwargs = sdk_calls.without_partials(call.kernel, call.args, call.kwargs)
-        jitted = sdk_calls.on_grid(api.jit(kernel.function), kernel, request.data["lnc"])
+        decorated = sdk_calls.as_the_user_made_it(kernel, api.jit)
+        jitted = sdk_calls.on_grid(decorated, kernel, request.data["lnc"])
         if kernel.legacy:
             outputs = api.simulate_kernel(jitted, *args, **kwargs)
         elif hasattr(api, "simulate"):

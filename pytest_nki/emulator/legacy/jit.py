@@ -1,12 +1,12 @@
 """``jit`` and the other ways to launch a legacy kernel."""
 
-import copy
 import functools
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from pytest_nki.core.directives import JIT
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.kernel import Kernel, resolve_kernel
+from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.emulator.findings import refuse
 from pytest_nki.emulator.jit import JitKernel, launch_directly
 from pytest_nki.emulator.legacy.grid import cores_of, plain_axis
@@ -16,14 +16,15 @@ from pytest_nki.emulator.state import core_if_running
 
 __all__ = ["baremetal", "benchmark", "jit", "profile", "simulate_kernel", "tensor", "trace"]
 
+# These say how to launch and where to put files, which is for the test to decide.
+_LAUNCH_OPTIONS = frozenset(
+    """artifacts_dir iters overwrite profile_nth save_neff_name save_trace_name warmup
+    working_directory""".split()  # noqa: SIM905
+)
+
 
 class LegacyKernel(JitKernel):
     on_cpu = False
-
-    def with_kernel(self, kernel: Kernel) -> "LegacyKernel":
-        twin = copy.copy(self)
-        JitKernel.__init__(twin, kernel)
-        return twin
 
     def __getitem__(self, grid: Any) -> "LegacyKernel":
         __tracebackhide__ = True
@@ -62,30 +63,31 @@ class _BenchmarkedKernel(LegacyKernel):
 
 
 def jit(func: Any = None, mode: str = "auto", **options: Any) -> Any:
-    """The options concern the compiler and its files. The test chooses the device."""
+    """The options are for the compiler. The test chooses the device."""
     __tracebackhide__ = True
     if func is None:
-        return functools.partial(jit, mode=mode)
+        return functools.partial(jit, mode=mode, **options)
     kind = _BenchmarkedKernel if mode == "benchmark" else LegacyKernel
-    decorated = kind(replace(resolve_kernel(func), legacy=True))
+    for_compiler = {name: each for name, each in options.items() if name not in _LAUNCH_OPTIONS}
+    decorated = kind(replace(resolve_kernel(func), legacy=True).directed(JIT, **for_compiler))
     decorated.on_cpu = mode == "simulation"
     return decorated
 
 
 def baremetal(kernel: Any = None, **options: Any) -> Any:
-    return jit(kernel)
+    return jit(kernel, **options)
 
 
 def benchmark(kernel: Any = None, **options: Any) -> Any:
-    return jit(kernel, mode="benchmark")
+    return jit(kernel, mode="benchmark", **options)
 
 
 def profile(func: Any = None, **options: Any) -> Any:
-    return jit(func)
+    return jit(func, **options)
 
 
 def trace(func: Any = None, **options: Any) -> Any:
-    return jit(func)
+    return jit(func, **options)
 
 
 def simulate_kernel(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -23,14 +23,19 @@ def main():
         print(f"NeuronX Compiler version {host['compiler_version']}", file=sys.stderr)
         return
     parser = argparse.ArgumentParser()
-    for name in ("command", "source", "--target", "--lnc"):
+    for name in ("command", "source", "--target", "--lnc", "--output"):
         parser.add_argument(name)
     arguments, flags = parser.parse_known_args()
     program = json.loads(Path(arguments.source).read_text())
     target, lnc = arguments.target, int(arguments.lnc)
     variables = {key: text for key, text in os.environ.items() if key.startswith(("NKI", "NEURON"))}
     facts = {"target": target, "lnc": lnc, "flags": flags, "variables": variables}
-    standin.record("compile", kernel=program["name"], **facts)
+    standin.record("compile", kernel=program["name"], options=program["options"], **facts)
+    if Path(arguments.output).parent != Path(arguments.source).parent:
+        sys.exit(f"neuronx-cc: error: unrecognized arguments: {' '.join(flags)}")
+    for flag in flags:
+        if flag.startswith("--config=") and not Path(flag.removeprefix("--config=")).is_file():
+            sys.exit(f"neuronx-cc: error: cannot read {flag}")
     behaviour = host["compile"].get(program["name"]) or host["compile"].get("*", "")
     if behaviour.startswith("exit:"):
         _, status, message = behaviour.split(":", 2)

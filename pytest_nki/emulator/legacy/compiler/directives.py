@@ -1,14 +1,11 @@
 """Decorators and directives. All but one steer compiler passes, which the emulator lacks."""
 
-import functools
-import inspect
-import types
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from pytest_nki.core.errors import setup_error
-from pytest_nki.core.kernel import IGNORES_ADDRESSES, resolve_kernel
+from pytest_nki.core.kernel import resolve_kernel
+from pytest_nki.emulator.jit import JitKernel
 from pytest_nki.emulator.legacy.jit import LegacyKernel
 from pytest_nki.emulator.state import Core
 
@@ -23,35 +20,32 @@ __all__ = [
 
 
 def skip_middle_end_transformations(func: Any = None) -> Any:
-    return skip_middle_end_transformations if func is None else func
+    return _directed(func, "skip_middle_end_transformations")
 
 
-def enable_stack_allocator(func: Any = None, log_level: int = 50) -> Any:
-    return enable_stack_allocator if func is None else func
+def enable_stack_allocator(func: Any = None, log_level: int | None = None) -> Any:
+    options = {} if log_level is None else {"log_level": log_level}
+    return _directed(func, "enable_stack_allocator", **options)
 
 
 def force_auto_alloc(func: Any = None) -> Any:
-    """The mark goes on a copy of the function, so that the kernel given keeps its addresses."""
+    return _directed(func, "force_auto_alloc")
+
+
+def _directed(func: Any, name: str, /, **options: Any) -> Any:
+    """A new kernel that remembers the decorator; the one given stays as it was."""
+    __tracebackhide__ = True
     if func is None:
-        return force_auto_alloc
-    kernel = resolve_kernel(func)
-    function = kernel.function
-    if not inspect.isfunction(function):
-        raise setup_error("bad-argument", f"force_auto_alloc takes a function, not {function!r}")
-    twin = types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    functools.update_wrapper(twin, function)
-    del twin.__wrapped__  # type: ignore[attr-defined]
-    twin.__kwdefaults__ = function.__kwdefaults__
-    setattr(twin, IGNORES_ADDRESSES, True)
-    is_decorated = isinstance(func, LegacyKernel)
-    return func.with_kernel(replace(kernel, function=twin)) if is_decorated else twin
+        return lambda func: _directed(func, name, **options)
+    kernel = resolve_kernel(func).directed(name, **options)
+    if isinstance(func, JitKernel):
+        return func.with_kernel(kernel)
+    return LegacyKernel(replace(kernel, legacy=True))
 
 
 def ignores_addresses(core: Core) -> bool:
     kernel = core.run.launch.kernel
-    return kernel is not None and hasattr(kernel.function, IGNORES_ADDRESSES)
+    return kernel is not None and any(each.name == "force_auto_alloc" for each in kernel.directives)
 
 
 def no_reorder() -> AbstractContextManager[None]:

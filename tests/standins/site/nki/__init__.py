@@ -1,6 +1,6 @@
 """A stand-in for AWS's nki. Like it, this reads its options once, at import."""
 
-import copy
+import dataclasses
 import functools
 import importlib
 import os
@@ -20,19 +20,31 @@ def _target():
     return os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE", "trn3")
 
 
+@dataclasses.dataclass(frozen=True)
 class Kernel:
-    def __init__(self, func):
-        functools.update_wrapper(self, func, updated=())
-        self.func, self.lnc, self.target, self.executor = func, 1, _target(), None
+    func: object
+    lnc: int = 1
+    target: str = dataclasses.field(default_factory=_target)
+    executor: object = None
+    schedule: object = None
+    address_rotation: bool = True
+    barrier_check: bool = True
+    compile_config: object = None
+    specialization_config: object = None
+
+    def __post_init__(self):
+        vars(self).update({name: getattr(self.func, name) for name in ("__name__", "__doc__")})
+        vars(self)["__wrapped__"] = self.func
 
     def __getitem__(self, lnc):
         assert lnc in (1, 2), "the LNC must be 1 or 2"
         return self._with(lnc=lnc)
 
+    def with_schedule(self, schedule):
+        return self._with(schedule=schedule)
+
     def _with(self, **changes):
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
+        return dataclasses.replace(self, **changes)
 
     def _to_subclass(self, kind, *, _executor, artifacts_dir=None, _frontend_cls=None):
         forgets = standin.host()["private_interface"] == "forgets the LNC"
@@ -64,6 +76,11 @@ class Kernel:
                 lnc=self.lnc,
                 artifacts=_ARTIFACTS or discarded,
                 flags=os.environ.get("NEURON_CC_FLAGS", ""),
+                options={
+                    each.name: repr(getattr(self, each.name))
+                    for each in dataclasses.fields(self)[4:]
+                    if getattr(self, each.name) != each.default
+                },
             )
             if self.executor:
                 return self.executor(compiled, {}, {})
@@ -75,8 +92,10 @@ class Kernel:
 
 def jit(func=None, **options):
     if func is None:
-        return jit
-    return func if isinstance(func, Kernel) else Kernel(func)
+        return functools.partial(jit, **options)
+    for retired in ("mode", "platform_target"):
+        options.pop(retired, None)
+    return func._with(**options) if isinstance(func, Kernel) else Kernel(func, **options)
 
 
 def simulate(kernel):

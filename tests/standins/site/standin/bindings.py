@@ -1,5 +1,6 @@
 """nrtpy's documented classes, over the stand-in's runtime library."""
 
+import itertools
 import math
 import os
 import statistics
@@ -66,7 +67,7 @@ class NrtpyModel:
     loaded = 0
 
     def __init__(self, program):
-        self.program = program
+        self.program, self.timed = program, itertools.count()
         self.input_tensors_info, self.output_tensors_info = (
             # Not in the parameters' order, so that binding by position fails.
             {name: metadata(*program[side][name]) for name in sorted(program[side], reverse=True)}
@@ -107,7 +108,13 @@ class NrtpyModel:
             raise ValueError("bad mode or count")
         self(inputs, outputs)
         standin.record("benchmark", mode=mode, variables=sorted(runtime().variables))
-        times = standin.host()["latencies_ms"]
+        host = standin.host()
+        if not host["can_trace"]:
+            raise libnrt.error("NRT_FAILURE", "Failed to start sys trace")
+        times = host["latencies_ms"]
+        if times and runtime().lnc == 2:  # one event for each physical core
+            first_core = [times[next(self.timed) % len(times)] for _ in range(benchmark_iter)]
+            times = [host["second_core_ms"]] * benchmark_iter + first_core
         if not times:
             raise RuntimeError("No device execution events were captured")
         return SimpleNamespace(

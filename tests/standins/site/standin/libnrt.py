@@ -54,7 +54,8 @@ def log(message, descriptor=2):
 
 
 def error(status, detail):
-    return NrtError(f"NRT Error {status}({STATUSES[status]}): {detail}")
+    name = "UNKNOWN STATUS" if STATUSES[status] == 101 else status  # which nrtpy's table lacks
+    return NrtError(f"NRT Error {name}({STATUSES[status]}): {detail}")
 
 
 class Runtime:
@@ -129,9 +130,9 @@ class Runtime:
         except Exception:
             raise error("NRT_FAILURE", "Failed to load model") from None
         standin.record("load", kernel=program["name"])
-        families = {program["target"], self.host["family"]}
-        if len(families) > 1 and families != {"inf2", "trn1"}:
-            built, here = (ARCHITECTURES[each] for each in (program["target"], self.host["family"]))
+        built, here = (ARCHITECTURES[each] for each in (program["target"], self.host["family"]))
+        allows_older = self.variables.get("NEURON_RT_ALLOW_LEGACY_NEFF") == "TRUE"
+        if built != here and not (allows_older and built < here):
             log(f"NMGR:dlr_kelf_load  NEFF arch: {built}, instance arch: {here}")
         elif program["lnc"] != self.lnc:
             log("NRT:nrt_load_util  Mismatch detected between Runtime configuration and NEFF.")
@@ -154,6 +155,11 @@ class Runtime:
         if behaviour == "miscompute":
             outputs["output_0"] = outputs["output_0"][::-1]
         self.executed.append(program["name"])
+        folder = self.variables.get("NEURON_RT_DEBUG_OUTPUT_DIR")
+        if folder and "device_print" in json.dumps(program["manifest"]["files"]):
+            printed = Path(folder, "tile", "core_0", str(len(self.executed) - 1))
+            printed.mkdir(parents=True, exist_ok=True)
+            (printed / "tensor").write_bytes(b"printed")
         facts = {"kernel": program["name"], "cores": self.cores, "status": status}
         standin.record("execute", seconds=time.monotonic() - began, **facts)
         if status != "NRT_SUCCESS":

@@ -114,7 +114,7 @@ def trace(kernel, args, kwargs, target, lnc):
     return Traced(seen["items"], seen["is_tuple"])
 
 
-def compile_kernel(kernel, args, kwargs, *, target, lnc, artifacts, flags=""):
+def compile_kernel(kernel, args, kwargs, *, target, lnc, artifacts, flags="", options=None):
     standin.borrow_emulator()
     from pytest_nki.core.dtypes import dtype_name
     from pytest_nki.transport.packing import pack_call
@@ -142,6 +142,7 @@ def compile_kernel(kernel, args, kwargs, *, target, lnc, artifacts, flags=""):
     name_of = {id(array): name for name, array in tensors.items()}
     program = {
         "name": kernel.name,
+        "options": options or {},
         "inputs": inputs,
         "outputs": outputs,
         "positions": positions,
@@ -182,6 +183,8 @@ def run_compiler(source, target, lnc, flags):
         os.write(2, f"python: can't open file '{source.parent}/None'\n".encode())
         raise NCCError("neuronx-cc compilation failed with exit code 2")
     command = [compiler, "compile", source, "--target", target, "--lnc", str(lnc)]
+    # As in the SDK, the NEFF's path goes unquoted into a string of flags.
+    flags += f" --output {source.parent}/kernel.neff"
     status = subprocess.run([*command, *shlex.split(flags)], cwd=source.parent).returncode
     if status:
         raise NCCError(f"neuronx-cc compilation failed with exit code {status}")

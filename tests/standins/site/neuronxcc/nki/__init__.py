@@ -12,6 +12,8 @@ if not standin.host()["legacy_api"]:
 
 emulated_api.publish(__name__, leaving=("baremetal", "simulate_kernel"))
 
+LegacyKernel = type(jit(standin.host))  # noqa: F821
+
 
 def _target():
     return os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE", "trn1")
@@ -23,34 +25,31 @@ def _resolved(decorated):
     return dataclasses.replace(resolve_kernel(decorated), legacy=True)
 
 
-class Baremetal:
-    def __init__(self, decorated, options):
-        self.decorated, self.options = decorated, options
-
-    def __getitem__(self, grid):
-        return Baremetal(self.decorated[grid], self.options)
-
+class Baremetal(LegacyKernel):
     def __call__(self, *args, **kwargs):
         from standin import bindings
 
-        kernel = _resolved(self.decorated)
+        kernel = _resolved(self)
+        options = {name: kwargs for name, _, kwargs in kernel.directives}
+        own = dict(options.pop("jit"))
+        artifacts, neff = own.pop("artifacts_dir"), own.pop("save_neff_name")
         compiled = toolchain.compile_kernel(
             kernel,
             args,
             kwargs,
             target=_target(),
             lnc=kernel.lnc or 1,
-            artifacts=self.options["artifacts_dir"],
-            flags=self.options.get("additional_compile_opt", ""),
+            artifacts=artifacts,
+            flags=own.pop("additional_compile_opt", ""),
+            options={name: repr(value) for name, value in (options | own).items()},
         )
-        compiled.neff_path = shutil.move(compiled.neff_path, self.options["save_neff_name"])
+        compiled.neff_path = shutil.move(compiled.neff_path, neff)
         tensors = toolchain.tensors_of(kernel.function, args, kwargs)
         return toolchain.run_on_device(bindings, compiled, tensors)
 
 
 def baremetal(**options):
-    assert set(options) <= {"save_neff_name", "additional_compile_opt", "artifacts_dir"}
-    return lambda function: Baremetal(jit(function), options)  # noqa: F821
+    return lambda function: Baremetal(_resolved(function).directed("jit", **options))
 
 
 def simulate_kernel(decorated, *args, **kwargs):
