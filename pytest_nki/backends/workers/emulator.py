@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nki.backends.import_hook import provided_modules
-from pytest_nki.backends.workers.remote_call import RemoteCaller, received_call
+from pytest_nki.backends.workers.received_call import received_call
+from pytest_nki.backends.workers.remote_call import RemoteCaller
 from pytest_nki.backends.workers.serving import serve
 from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.device import Device

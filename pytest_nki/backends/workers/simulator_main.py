@@ -1,7 +1,7 @@
 """The worker that runs kernels on AWS's simulator."""
 
 from pytest_nki.backends.workers import sdk_calls
-from pytest_nki.backends.workers.remote_call import received_call
+from pytest_nki.backends.workers.received_call import received_call
 from pytest_nki.backends.workers.serving import serve
 from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.errors import setup_error
