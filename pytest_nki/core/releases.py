@@ -57,6 +57,7 @@ HWDGE_TRANSPOSE_NEEDS_16_ROWS = Span(until="0.5")
 BARRIER_NEEDS_TWO_CORES = Span(until="0.6")
 PYTHON_SUBSET = Span(until="0.6")
 NO_KEYWORD_ONLY_PARAMETERS = Span(since="0.3", until="0.6")
+NO_LOOP_BODIES = Span(until="0.5")  # from 0.6 an inner function may be the body of a loop
 NO_IS_OPERATOR = Span(since="0.3", until="0.6")
 NO_PYTHON_LOOP_ON_REGISTER = Span(since="0.7")
 SCALAR_LOAD_NEEDS_SCRATCH = Span(since="0.8")
