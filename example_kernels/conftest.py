@@ -6,4 +6,8 @@ import pytest
 def normal():
     """normal(*shape, dtype=np.float32) draws the same values in every run."""
     rng = np.random.default_rng(0)
-    return lambda *shape, dtype=np.float32: rng.standard_normal(shape).astype(dtype)
+
+    def draw(*shape, dtype=np.float32):
+        return rng.standard_normal(shape).astype(dtype)
+
+    return draw

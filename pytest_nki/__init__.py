@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from pytest_nki.backends.enabling import enable as enable
     from pytest_nki.core.device import Device as Device
     from pytest_nki.core.diagnostic import Diagnostic as Diagnostic
     from pytest_nki.core.errors import NkiCompileError as NkiCompileError
@@ -33,6 +34,7 @@ _HOME_OF = {
     "NkiWarning": "core.errors",
     "NrtStatus": "core.status",
     "assert_close": "regression.assertion",
+    "enable": "backends.enabling",
     "nki_backends": "plugin.markers",
     "nki_devices": "plugin.markers",
     "nki_expect_compile_error": "plugin.markers",

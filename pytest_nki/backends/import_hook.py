@@ -13,6 +13,7 @@ from typing import Any
 from pytest_nki.backends.companions import OF_THE_SDK, children_of, serving
 
 _TOP_LEVEL = ("nki", "neuronxcc")
+PROVIDED_PACKAGES = (*_TOP_LEVEL, *children_of("", OF_THE_SDK))
 # What a real SDK has below each name, and PyPI's placeholders and stray folders lack.
 _SDK_PARTS = {"nki": ("isa", "language"), "neuronxcc": ("nki",)}
 
@@ -49,15 +50,20 @@ class _Provider:
         if name in self.modules:
             return
 
+        children = (*submodules_of(name), *children_of(name, OF_THE_SDK))
+
+        def list_names() -> list[str]:
+            return sorted({*vars(module), *children})
+
         def find_missing(attribute: str) -> Any:
             __tracebackhide__ = True
-            if attribute in (*submodules_of(name), *children_of(name, OF_THE_SDK)):
+            if attribute in children:
                 return importlib.import_module(f"{name}.{attribute}")
             return provided_name(name, attribute)
 
         names = names_of(name)
         public = [each for each in names if not each.startswith("_")]
-        vars(module).update(names, __getattr__=find_missing, __all__=public)
+        vars(module).update(names, __getattr__=find_missing, __dir__=list_names, __all__=public)
         self.modules[name] = module
 
     def install(self) -> None:

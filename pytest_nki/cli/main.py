@@ -17,6 +17,7 @@ COMMANDS = {
     "inspect": "show a NEFF's target and tensors",
     "doctor": "check this host's Neuron set-up",
     "matrix": "merge JSON reports into one table or page",
+    "stubs": "write type stubs of nki, for mypy, pyright and editors",
     "cache": "show, prune or clear the NEFF cache",
 }
 _CANNOT_RUN = 2

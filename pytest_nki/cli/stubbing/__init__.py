@@ -1,0 +1,1 @@
+"""Type stubs of the provided modules, from their own signatures."""
