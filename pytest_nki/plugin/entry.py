@@ -31,8 +31,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         return (yield)
     except Exception as failure:
         cause = getattr(failure, "cause", None)
-        if not given and isinstance(cause, ImportError) and re.search(_MISSING_NKI, str(cause)):
-            cause.msg += f"\n{_HINT}"
+        if isinstance(cause, ImportError):
+            if not given and re.search(_MISSING_NKI, str(cause)):
+                cause.msg += f"\n{_HINT}"
+            elif given and (hint := early_config.stash[keys.RUN].xla.hint_for(str(cause))):
+                cause.msg += f"\n{hint}"
         raise
 
 

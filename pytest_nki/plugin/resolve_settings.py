@@ -31,7 +31,8 @@ def resolve_settings(config: pytest.Config, given: dict[str, tuple[Any, bool]]) 
         except NkiSetupError as error:
             source = flag_of(name) if on_command_line else f"nki_{name}"
             raise usage_error(source, error) from None
-    fields.pop("provide_modules", None)
+    for name in ("provide_modules", "xla_on_cpu"):  # about imports, so no launch needs them
+        fields.pop(name, None)
     if fields.get("profile") or fields.get("compile_only") or fields.get("cost"):
         fields["keep_artifacts"] = True
     return with_default_release(Settings(**fields))

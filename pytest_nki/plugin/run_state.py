@@ -22,6 +22,7 @@ from pytest_nki.core.text import printable
 from pytest_nki.plugin import goldens, keys, options, reports
 from pytest_nki.plugin.resolve_settings import resolve_settings, usage_error
 from pytest_nki.plugin.run_checks import RunChecks
+from pytest_nki.plugin.xla_on_cpu import XlaOnCpu
 
 if TYPE_CHECKING:
     from pytest_nki.artifacts.run_folder import RunFolder
@@ -52,6 +53,8 @@ class RunState:
         config.add_cleanup(self._cleanup.close)
         if self.opted_in and given.get("provide_modules", (True,))[0]:
             self._cleanup.enter_context(provided_modules())
+        self.xla = XlaOnCpu(wanted=given.get("xla_on_cpu", (False,))[0])
+        self._cleanup.enter_context(self.xla.applied())
         self._cleanup.enter_context(launching_with(self))
         self._cleanup.callback(self._close)
 
@@ -71,6 +74,8 @@ class RunState:
                 self.artifacts.check_writable()
             except NkiSetupError as error:
                 raise usage_error("--nki-artifacts-dir", error) from None
+        if self.opted_in:
+            self.config.pluginmanager.register(self.xla)
         self.config.pluginmanager.register(self)
         self.config.pluginmanager.register(RunChecks(self))
         reports.register(self.config, self.settings)
