@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_nki.artifacts.recorder import Recorder
+from pytest_nki.backends.arguments import input_records, output_records
 from pytest_nki.backends.caller import Caller
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
@@ -85,4 +86,6 @@ def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:
         core=result.core,
         latency_ms=result.timing.mean_ms if result.timing else None,
         versions=result.versions,
+        inputs=input_records(launch),
+        outputs=output_records(result),
     )

@@ -273,3 +273,23 @@ def test_a_controller_that_learns_of_the_plugin_late_counts_each_launch_once(pyt
     )
     result = pytester.runpytest_subprocess("-n1")
     result.stdout.fnmatch_lines(["emulator, trn2: 3 launches emulated on the CPU, not hardware"])
+
+
+def test_a_launch_is_reported_with_its_shapes_and_dtypes(project, pytester):
+    project(
+        """
+def test_nested(nki_run):
+    nki_run(lambda pair, scale: (pair[1], pair[0][0]), (X, np.ones(3, np.int8)), 2)
+    pytest.skip("a reason gives the row something to show")
+""",
+        "--nki-html=out/r.html",
+    )
+    (launch,) = saved(pytester).tests[-1].launches
+    assert [(each.name, each.shape, each.dtype) for each in launch.inputs + launch.outputs] == [
+        ("pair[0]", [4, 4], "float32"),
+        ("pair[1]", [3], "int8"),
+        ("output[0]", [3], "int8"),
+        ("output[1]", [4], "float32"),
+    ]
+    page = Page((pytester.path / "out/r.html").read_text())
+    assert "(pair[0]: float32[4, 4], pair[1]: int8[3]) -> int8[3], float32[4]" in page.text
