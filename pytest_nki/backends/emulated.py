@@ -17,6 +17,17 @@ _MODELLED_STATUSES = frozenset(
 )
 
 
+def emulate_here(launch: Launch) -> LaunchResult:
+    __tracebackhide__ = True
+    from pytest_nki.emulator.execute import execute
+
+    if launch.settings.alteration is None:
+        return execute(launch)
+    from pytest_nki.backends.alterations import run_altered
+
+    return run_altered(execute, launch, launch.settings.alteration)
+
+
 class EmulatorBackend:
     name = "emulator"
 
@@ -31,11 +42,7 @@ class EmulatorBackend:
 
     def run(self, launch: Launch) -> LaunchResult:
         __tracebackhide__ = True
-        if self._worker is not None:
-            return self._worker.run(launch)
-        from pytest_nki.emulator.execute import execute
-
-        return execute(launch)
+        return emulate_here(launch) if self._worker is None else self._worker.run(launch)
 
     def looks_for(self, code: str) -> bool:
         return code in OWN_CODES or code in _MODELLED_STATUSES

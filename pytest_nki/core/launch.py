@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.kernel import Kernel
+from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.settings import LaunchOptions, Settings
 
 if TYPE_CHECKING:
@@ -111,6 +112,8 @@ class LaunchResult:
     exception: BaseException | None = None  # raised inside the kernel, for tracebacks and pdb
     # From the emulator, if the kernel returns a tuple: which of its items are tensors.
     returned_slots: list[bool] | None = None
+    # From the emulator, if --nki-mutate asked: the mutations of the code that the launch entered.
+    sightings: list[Sighting] = field(default_factory=list, kw_only=True)
     # Set after a hardware launch: runs a copy of it on the emulator.
     emulate: "Callable[[], tuple[Launch, LaunchResult]] | None" = None
 

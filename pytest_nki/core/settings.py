@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_nki.core.mutants import Alteration
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -28,6 +30,8 @@ class Settings:
     allow: frozenset[str] = frozenset()
     update: bool = False
     cost: bool = False
+    mutate: bool = False
+    alteration: Alteration | None = None  # set while --nki-mutate runs a test again
     json: Path | None = None
     html: Path | None = None
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pytest_nki.backends.emulated import emulate_here
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.backends.workers.received_call import received_call
 from pytest_nki.backends.workers.remote_call import RemoteCaller
@@ -17,6 +18,7 @@ from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import dtype_name, dtype_named
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Counts, Launch, LaunchResult, Mode, TensorSpec
+from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.settings import LaunchOptions, Settings
 
@@ -43,6 +45,7 @@ class _Findings:
     input_specs: dict[str, Any]
     output_specs: dict[str, Any]
     returned_slots: list[bool] | None
+    sightings: list[Sighting]
 
 
 class EmulatorWorker:
@@ -70,6 +73,7 @@ class EmulatorWorker:
             history=lambda: found.history,
             fault_operands=operands,
             returned_slots=found.returned_slots,
+            sightings=found.sightings,
         )
 
     def close(self) -> None:
@@ -87,12 +91,11 @@ def _plain_specs(specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
 
 
 def _emulate(request: Message) -> Message:
-    from pytest_nki.emulator.execute import execute
-
     job = from_plain(_Job, request.data["job"])
     with received_call(request) as call:
         launch = Launch(call.kernel, call.args, call.kwargs, job.device, Path.cwd, job.options)
-        result = execute(replace(launch, settings=job.settings, mode=job.mode, test_id=job.test_id))
+        launch = replace(launch, settings=job.settings, mode=job.mode, test_id=job.test_id)
+        result = emulate_here(launch)
         found = _Findings(
             result.diagnostics,
             result.counts,
@@ -102,6 +105,7 @@ def _emulate(request: Message) -> Message:
             _plain_specs(result.input_specs),
             _plain_specs(result.output_specs),
             result.returned_slots,
+            result.sightings,
         )
         return call.reply((result.outputs, result.fault_operands, to_plain(found)))
 
