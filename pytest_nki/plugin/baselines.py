@@ -78,9 +78,14 @@ class Benchmark:
             accepted = [replace(change, regressed=False) for change in judgement.changes]
             state.record.baseline_changes += accepted
             if self._calls[-1] != baseline:
-                # Later calls keep their baselines, in case the test stops before it reaches them.
-                store_baseline(path, test, device, backend, self._calls + stored[number + 1 :])
-                state.notice(f"wrote the baseline {display_path(path)}")
+                # Later calls keep their baselines, in case the test skips before it reaches them.
+                calls = self._calls + stored[number + 1 :]
+
+                def store() -> None:
+                    store_baseline(path, test, device, backend, calls)
+                    state.notice(f"wrote the baseline {display_path(path)}")
+
+                state.updates.append(store)
             return
         state.record.baseline_changes += judgement.changes
         for notice in judgement.notices:

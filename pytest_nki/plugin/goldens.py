@@ -1,6 +1,8 @@
 """The ``nki_golden`` fixture. Importing this module loads no NumPy."""
 
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -8,7 +10,11 @@ from pytest_nki.core.errors import setup_error
 from pytest_nki.plugin.golden_ledger import GoldenLedger, GoldenUse, note_use
 from pytest_nki.regression.stored_names import shared_golden_path
 
+if TYPE_CHECKING:
+    from pytest_nki.regression.golden_files import Golden
+
 _LEDGER = "nki-golden-ledger"
+_NAME_IS_TAKEN = "this test has already used that name; give each output its own"
 
 
 def register(config: pytest.Config) -> None:
@@ -40,7 +46,7 @@ class Goldens:
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
         self._unnamed = 0
-        self._seen: set[Path] = set()
+        self._updated: dict[Path, tuple[Golden, Path] | None] = {}  # None: the stored one stays
 
     def __call__(
         self,
@@ -87,19 +93,31 @@ class Goldens:
         if check.current:
             use.reads = "shared" if check.current == shared else "own"
         note_use(self._item, use)
-        repeated = shared in self._seen
-        self._seen.add(shared)
         if not state.settings.update:
             check.verify()
-        elif repeated:
-            check.verify("this test has already used that name; give each output its own")
-        else:
+            return
+        if shared not in self._updated:
             use.among_devices = len(state.settings.devices) > 1 or _picks_its_device(self._item)
-            if written := check.update(among_devices=use.among_devices):
-                use.written = "rewritten" if use.reads == "own" else "new"
-                use.reads = "shared" if written == shared else "own"
-            # Reading it back also warns of a tolerance under which anything would pass.
-            check.verify()
+            self._updated[shared] = None
+            if target := check.destination(among_devices=use.among_devices):
+                # A copy, since the test may go on to change its arrays.
+                golden = Golden({label: array.copy() for label, array in arrays.items()}, origin)
+                self._updated[shared] = golden, target
+                state.updates.append(partial(_store, golden, target, use))
+        # Comparing an output with itself still warns of a check that could not fail.
+        if pending := self._updated[shared]:
+            check.verify_against(*pending, _NAME_IS_TAKEN)
+        else:
+            check.verify(_NAME_IS_TAKEN)
+
+
+def _store(golden: "Golden", target: Path, use: GoldenUse) -> None:
+    __tracebackhide__ = True
+    from pytest_nki.regression.golden_files import write_golden
+
+    write_golden(target, golden)
+    use.written = "rewritten" if use.reads == "own" else "new"
+    use.reads = "shared" if target == Path(use.shared) else "own"
 
 
 def _picks_its_device(item: pytest.Item) -> bool:

@@ -1,6 +1,7 @@
 """What one test holds: its device, its markers and all that its launches left behind."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -51,6 +52,8 @@ class ItemState(WatchedCaller):
         self.expectations: list[expectations.Expectation] = []
         self.expectation_met = False
         self.raised: list[RaisedError] = []
+        self.updates: list[Callable[[], None]] = []  # what --nki-update writes if the test holds
+        self.has_failed = False
         self._left_out_of_matrix = asked is None and len(run.device_names) > 1
         if self._limit_would_stop_debugging():
             self.options = replace(self.options, timeout=None)

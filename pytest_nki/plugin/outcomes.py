@@ -22,6 +22,8 @@ def begin_report(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         swallowed = _swallowed_error(state_of(item))
     if swallowed and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception)):
         call.excinfo, swallowed = pytest.ExceptionInfo.from_exception(swallowed), None
+    if keys.TEST in item.stash and call.when == "teardown":
+        _write_updates(state_of(item), call)
     raised = call.excinfo.value if call.excinfo else None
     error = next((each for each in exception_chain(raised) if isinstance(each, NkiError)), None)
     escaped = _decode_escaped(item, raised) if error is None else None
@@ -71,6 +73,9 @@ class PhaseOutcome:
             reason = self._verdict.reason
         if report.failed:
             self._explain(report)
+        is_excused = self._verdict.outcome == "xfailed" if self._verdict else False
+        stopped = self._raised is not None and not isinstance(self._raised, pytest.skip.Exception)
+        state.has_failed |= report.failed or (stopped and not is_excused)
         note_phase(state.record, report, reason, self._raised)
         keep_or_discard(state, report)
         if report.when == "teardown":
@@ -90,6 +95,19 @@ class PhaseOutcome:
         if self._error is not None and self._error.code == "backend-unavailable":
             problem = self._error.diagnostics[0].message
             report.nki_host_problem = problem  # type: ignore[attr-defined]
+
+
+def _write_updates(state: ItemState, teardown: pytest.CallInfo[None]) -> None:
+    """Store goldens and baselines only now, when nothing can fail the test any more."""
+    updates, state.updates = state.updates, []
+    if updates and (state.has_failed or teardown.excinfo):
+        state.notice("--nki-update stored nothing for the tests that failed")
+        return
+    try:
+        for write in updates:
+            write()
+    except NkiError as error:
+        teardown.excinfo = pytest.ExceptionInfo.from_exception(error)
 
 
 def _swallowed_error(state: ItemState) -> NkiError | None:

@@ -104,7 +104,14 @@ def _compare_pair(
     if actual.shape == expected.shape and tolerance.holds(
         np.atleast_1d(actual), np.atleast_1d(expected), finite=spread.all_finite
     ):
-        if impostor := _passing_impostor(spread, tolerance, actual.dtype):
+        if not spread.all_finite and not spread.root_mean_square and np.isnan(expected).all():
+            result.warnings.append(
+                _weak_check(
+                    f"{pair.label} is NaN throughout, so no value was compared",
+                    help="look for NaN in the inputs, or for what makes it in the kernel",
+                )
+            )
+        elif impostor := _passing_impostor(spread, tolerance, actual.dtype):
             result.warnings.append(
                 _weak_check(
                     f"{impostor} would have passed as {pair.label} too",

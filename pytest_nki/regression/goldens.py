@@ -11,7 +11,7 @@ from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import dtype_name
 from pytest_nki.regression.assertion import enforce, last_lnc
 from pytest_nki.regression.comparison import Comparison, compare_pairs
-from pytest_nki.regression.golden_files import Golden, Origin, read_golden, write_golden
+from pytest_nki.regression.golden_files import Golden, Origin, read_golden
 from pytest_nki.regression.pairing import ArrayPair, Misfit
 from pytest_nki.regression.stored_names import own_golden_path
 
@@ -40,11 +40,14 @@ class GoldenCheck:
                 f"there is no golden {display_path(self.shared)} for {self.output.origin.device}\n"
                 "   help: run with --nki-update to store this output, then commit the file"
             )
-        stored = read_golden(path)
-        enforce(self._compare(stored), _footer(path, stored.origin, advice))
+        self.verify_against(read_golden(path), path, advice)
 
-    def update(self, *, among_devices: bool) -> Path | None:
-        """Store the output unless the golden already stands for it. Returns the file written.
+    def verify_against(self, golden: Golden, path: Path, advice: str) -> None:
+        __tracebackhide__ = True
+        enforce(self._compare(golden), _footer(path, golden.origin, advice))
+
+    def destination(self, *, among_devices: bool) -> Path | None:
+        """The file in which to store the output, or None if the golden already stands for it.
 
         While several devices update at once, each writes only a file of its own, so their order
         does not matter; ``share`` merges those afterwards.
@@ -70,7 +73,6 @@ class GoldenCheck:
                     "run --nki-update on hardware, or delete the file first"
                 )
                 enforce(comparison, _footer(path, stored.origin, advice))
-        write_golden(target, self.output)
         return target
 
     def _compare(self, stored: Golden) -> Comparison:
