@@ -1,21 +1,16 @@
 """What is remembered of one launch, in memory, until its test ends."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from pytest_nki.artifacts.kept_format import KeptLaunch
 from pytest_nki.artifacts.outputs import returned_arrays, written_arguments
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Launch, LaunchResult
-from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import Settings
 from pytest_nki.transport.deferred import defer_call
-from pytest_nki.transport.packed import is_numeric
-from pytest_nki.transport.packing import parameter_names
 
 # A larger output is held, not copied, so a test that changes it also changes what is kept.
 _LARGEST_COPIED_OUTPUT = 32 * 1024**2
@@ -26,7 +21,7 @@ class LaunchSlot:
         self.number = number
         self.record: KeptLaunch | None = None
         self.settings: Settings | None = None
-        self.manifest: Callable[[Mapping[str, Array]], dict[str, Any]] | None = None
+        self._pack: Callable[[dict[str, Array]], dict[str, Any]] | None = None
         self.loaded_neff: Path | None = None
         self.neff: Path | None = None  # a clean launch from the cache leaves none in its folder
         self.inputs: dict[str, Array] = {}
@@ -53,17 +48,25 @@ class LaunchSlot:
         self.loaded_neff = launch.neff if launch.kernel is None else None
         try:
             call = defer_call(launch.kernel, launch.args, launch.kwargs)
-            self.manifest, self._live_inputs = call.manifest, call.arrays
+            self._pack, self._live_inputs = call.manifest, call.arrays
         except Exception as error:  # keeping evidence must never fail a test
-            reason = error.diagnostics[0].message if isinstance(error, NkiError) else repr(error)
-            self.record.not_replayable = reason
-            self._live_inputs = _argument_arrays(launch)
+            self.record.not_replayable = repr(error)
         try:
             self.inputs = {name: array.copy() for name, array in self._live_inputs.items()}
         except MemoryError:
-            self.manifest, self._live_inputs = None, {}
+            self._pack, self._live_inputs = None, {}
             self.record.not_replayable = "there was no memory for a copy of the inputs"
         self.size = _bytes_of(self.inputs)
+
+    def manifest(self) -> dict[str, Any] | None:
+        """Pack the call as it was before the launch, or record why it cannot be."""
+        try:
+            return self._pack(self.inputs) if self._pack else None
+        except Exception as error:
+            assert self.record is not None
+            reason = error.diagnostics[0].message if isinstance(error, NkiError) else repr(error)
+            self.record.not_replayable = reason
+            return None
 
     def after(self, result: LaunchResult, backend: str = "") -> None:
         if self.record is None:
@@ -87,14 +90,3 @@ class LaunchSlot:
 
 def _bytes_of(arrays: dict[str, Array]) -> int:
     return sum(array.nbytes for array in arrays.values())
-
-
-def _argument_arrays(launch: Launch) -> dict[str, Array]:
-    function = launch.kernel.function if launch.kernel else None
-    named = dict(zip(parameter_names(function, len(launch.args)), launch.args, strict=True))
-    return {
-        path: leaf
-        for name, value in {**named, **launch.kwargs}.items()
-        for path, leaf in named_leaves(value, name)
-        if isinstance(leaf, np.ndarray) and is_numeric(leaf.dtype)
-    }

@@ -69,6 +69,7 @@ class TestWriter:
 
     def _add_launch(self, slot: LaunchSlot) -> None:
         folder = self._claim(kept_format.launch_folder_name(slot.number))
+        manifest = slot.manifest()
         _save(folder / kept_format.INPUTS_FILE, slot.inputs)
         _save(folder / kept_format.OUTPUTS_FILE, slot.outputs)
         if slot.operands:
@@ -80,8 +81,7 @@ class TestWriter:
             shutil.copyfile(slot.loaded_neff, folder / kept_format.LOADED_NEFF_FILE)
         elif slot.neff and slot.neff.is_file() and not (folder / kept_format.NEFF_FILE).exists():
             shutil.copyfile(slot.neff, folder / kept_format.NEFF_FILE)
-        if slot.manifest:
-            manifest = slot.manifest(slot.inputs)
+        if manifest:
             files = [self._add_source(**file) for file in manifest["files"]]
             write_text(folder / kept_format.CALL_FILE, json.dumps(manifest | {"files": files}))
 

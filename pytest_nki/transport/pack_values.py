@@ -148,7 +148,7 @@ def _encode_container(graph: Graph, value: Any, where: str) -> Encoded:
         if isinstance(value, collections.defaultdict):
             node["factory"] = encode(graph, value.default_factory, f"{where}.default_factory")
         node["items"] = [
-            [encode(graph, key, f"a key of {where}"), encode(graph, item, _item_name(where, key))]
+            [encode(graph, key, f"a key of {where}"), encode(graph, item, item_name(where, key))]
             for key, item in value.items()
         ]
     else:
@@ -158,7 +158,7 @@ def _encode_container(graph: Graph, value: Any, where: str) -> Encoded:
     return reference
 
 
-def _item_name(where: str, key: object) -> str:
+def item_name(where: str, key: object) -> str:
     # Arrays are known by this name, which must hold no address.
     return f"{where}[{key!r}]" if type(key) in _AS_THEY_ARE else f"{where}[...]"
 
@@ -178,7 +178,7 @@ def _encode_numpy(value: Any) -> Encoded | None:
 
 def _encode_library_object(graph: Graph, value: Any, where: str) -> Encoded:
     __tracebackhide__ = True
-    if kernel := _as_jitted(value):
+    if kernel := as_jitted(value):
         reference, node = graph.add(value, "jit")
         node.update(encode_kernel(graph, kernel))
         return reference
@@ -200,7 +200,7 @@ def _encode_library_object(graph: Graph, value: Any, where: str) -> Encoded:
     raise CannotTravelError(f"is a {_type_name(type(value))}")
 
 
-def _as_jitted(value: object) -> Kernel | None:
+def as_jitted(value: object) -> Kernel | None:
     is_nki_object = belongs_to_nki(value) and not isinstance(value, type | FunctionType)
     if not callable(value) or not (is_nki_object or maker_of(value)):
         return None
@@ -231,7 +231,7 @@ def _encode_recipe(graph: Graph, value: object, recipe: Recipe, where: str) -> E
 def _encode_library_kernel(graph: Graph, function: FunctionType, where: str) -> Encoded:
     """The function inside a kernel that the SDK ships, whose name leads to the jitted form."""
     name = (function.__module__, function.__qualname__)
-    kernel = _as_jitted(follow_path(sys.modules.get(name[0]), name[1]))
+    kernel = as_jitted(follow_path(sys.modules.get(name[0]), name[1]))
     if kernel is None or kernel.function is not function:
         home = package_of(function.__globals__.get("__name__"))
         raise CannotTravelError(f"is a function that {home} made, which has no public name")

@@ -18,14 +18,14 @@ def pack_call(kernel: Kernel | None, args: Sequence[Any], kwargs: Mapping[str, A
     """The arrays are not copied. Raises ``bad-argument``, naming any value that cannot travel."""
     __tracebackhide__ = True
     names = parameter_names(kernel.function if kernel else None, len(args))
-    return pack_into(Graph(encode), kernel, list(zip(names, args, strict=True)), kwargs)
+    return _pack_into(Graph(encode), kernel, list(zip(names, args, strict=True)), kwargs)
 
 
 def pack_value(value: object) -> PackedCall:
     __tracebackhide__ = True
     graph = Graph(encode)
     graph.wants_every_member = True
-    return pack_into(graph, None, [("value", value)], {})
+    return _pack_into(graph, None, [("value", value)], {})
 
 
 def parameter_names(function: object, count: int) -> list[str]:
@@ -36,13 +36,13 @@ def parameter_names(function: object, count: int) -> list[str]:
     return [*known[:count], *(f"args[{index}]" for index in range(len(known), count))]
 
 
-def pack_into(
+def _pack_into(
     graph: Graph, kernel: Kernel | None, args: list[tuple[str, Any]], kwargs: Mapping[str, Any]
 ) -> PackedCall:
     __tracebackhide__ = True
     nki_names.refresh(legacy=kernel is not None and kernel.legacy)
     try:
-        call = encode_arguments(graph, args, kwargs)
+        call = _encode_arguments(graph, args, kwargs)
         call["kernel"] = kernel and encode_kernel(graph, kernel)
         graph.finish()
     except RecursionError:
@@ -61,7 +61,7 @@ def pack_into(
     return PackedCall(manifest, graph.arrays, frozenset(graph.mentions))
 
 
-def encode_arguments(
+def _encode_arguments(
     graph: Graph, args: list[tuple[str, Any]], kwargs: Mapping[str, Any]
 ) -> dict[str, Encoded]:
     __tracebackhide__ = True
