@@ -58,6 +58,7 @@ class Diagnostic:
     ran_on: str = ""
     kept: str = ""
     replay: str = ""
+    underlying: str = ""  # the status that the log's wording stands for, if it is not `code`
 
     @classmethod
     def of(

@@ -4,17 +4,20 @@ import re
 
 from pytest_nki.core.codes import OWN_CODES
 from pytest_nki.core.status import NrtStatus
-from pytest_nki.diagnostics.entries.compiler import COMPILER_ENTRIES
+from pytest_nki.diagnostics.entries.compiler import DOCUMENTED_ENTRIES
+from pytest_nki.diagnostics.entries.compiler_reported import REPORTED_ENTRIES
 from pytest_nki.diagnostics.entries.own import OWN_ENTRIES
 from pytest_nki.diagnostics.entries.runtime import RUNTIME_ENTRIES
 from pytest_nki.diagnostics.entry import Entry
+
+COMPILER_ENTRIES = [*DOCUMENTED_ENTRIES, *REPORTED_ENTRIES]
 
 _ENTRIES = {entry.code: entry for entry in (*OWN_ENTRIES, *RUNTIME_ENTRIES, *COMPILER_ENTRIES)}
 _STATUS_NAMES = {str(status.value): status.name for status in NrtStatus}
 # AWS's developer guide spells one status differently from the header.
 _ALIASES = {"NRT_OOB": "NRT_EXEC_OOB"}
 
-_COMPILER_CODE = re.compile(r"(?:NCC_)?([EI][A-Z]{3}[0-9]{3})")
+_COMPILER_CODE = re.compile(r"(?:NCC_(?=[A-Z]{3})|(?=[EI][A-Z]{3}))([A-Z]{3,6}[0-9]{3})")
 _OLD_COMPILER_CODE = re.compile(r"(?:F|[A-Z]{3})[0-9]{3}")
 _NAME_WITH_NUMBER = re.compile(r"(\w+) ?\([0-9]+\)")
 
@@ -49,4 +52,9 @@ def canonical_code(text_or_number: object) -> str | None:
 
 
 def lookup(code_or_number: object) -> Entry | None:
-    return _ENTRIES.get(canonical_code(code_or_number) or "")
+    code = canonical_code(code_or_number) or ""
+    # Older compilers printed GCA035 for what newer ones call NCC_IGCA035.
+    for spelling in (code, f"NCC_I{code}", f"NCC_E{code}"):
+        if entry := _ENTRIES.get(spelling):
+            return entry.for_code(code)
+    return None

@@ -36,4 +36,7 @@ class Cause:
     rank: Rank = Rank.CAUSE
     details: tuple[tuple[str, str], ...] = ()
     needs_code: bool = False  # other programs use these words too
+    needs_nki: bool = False  # the same, for words that come with no code
+    is_generic: bool = False  # a code on the same line says more
+    rule: str | None = None  # the code under which the emulator reports the same fault
     quotes_log: bool = False  # the tool's own words make the best headline

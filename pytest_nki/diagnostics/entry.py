@@ -1,6 +1,6 @@
 """What the catalogue knows about one code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_nki.core.diagnostic import Phase
@@ -31,3 +31,7 @@ class Entry:
     phase: Phase = "runtime"
     number: int | None = None
     url: str | None = None
+    rule: str | None = None  # the code under which the emulator reports the same fault
+
+    def for_code(self, code: str) -> "Entry":
+        return replace(self, code=code)

@@ -8,12 +8,13 @@ from pytest_nki.core.diagnostic import Diagnostic, Phase, SourceLine
 from pytest_nki.core.text import printable
 from pytest_nki.diagnostics.catalogue import lookup
 from pytest_nki.diagnostics.cause import Rank
-from pytest_nki.diagnostics.entries.compiler import REPORT_TO_AWS
 from pytest_nki.diagnostics.entries.compiler_causes import CACHED_FAILURE
+from pytest_nki.diagnostics.entries.compiler_reported import ISOLATE, PASSES
 from pytest_nki.diagnostics.entry import Entry, Fault
 from pytest_nki.diagnostics.logs.findings import Fact, Finding
 from pytest_nki.diagnostics.logs.lines import quotable, tidy
 from pytest_nki.diagnostics.logs.locations import (
+    caret_location,
     continuation,
     named_location,
     pytest_location,
@@ -26,7 +27,10 @@ _MOST_QUOTES = 4
 _MOST_OTHER_FAILURES = 5
 _CORE = re.compile(r"\b(?:nd|mla|neuron device) ?(\d{1,3})[\]\[: ]{1,3}nc ?(\d{1,3})", re.I)
 _NEFF = re.compile(r"""(?<![^\s'"=(,])[^\s'"=(,]{1,600}\.neff\b""")
-_LEAD_IN = re.compile(r".*?(?:\berror: |Error: )+(?:assertion failed: )?")
+_LEAD_IN = re.compile(
+    r".*?(?:\^-- |Kernel validation exception: |during tracing(?:0:0)?:(?= ?\w))"
+    r"|.*?(?:\berror: |Error: )+(?:assertion failed: )?"
+)
 _REASON = re.compile(r"Reason:|Opcode:|note:")
 
 
@@ -47,7 +51,7 @@ def explain_code(code: str | None, number: int | None = None) -> Explanation:
     """A code that the catalogue lacks is reported as it came."""
     entry = lookup(code) or _unknown_entry(code, number)
     diagnostic = Diagnostic(code, entry.meaning, entry.phase, number=entry.number)
-    _advise(diagnostic, entry.fault, entry.advice, entry.url)
+    _advise(diagnostic, entry)
     return Explanation(diagnostic, entry.fault, entry.url)
 
 
@@ -56,17 +60,30 @@ def _unknown_entry(code: str | None, number: int | None) -> Entry:
         meaning = "a runtime status that this version of pytest-nki does not know"
         advice = "look it up in nrt_status.h, under /opt/aws/neuron/include"
         return Entry(code or "", "unknown", meaning, advice, number=number)
+    if of_pass := _meaning_of_pass(code):
+        meaning = f"{of_pass}; this version of pytest-nki does not know the code itself"
+        return Entry(code, "kernel or compiler", meaning, ISOLATE, "compile")
     meaning = "a compiler error that this version of pytest-nki does not know"
-    return Entry(code, "unknown", meaning, REPORT_TO_AWS, "compile")
+    return Entry(code, "unknown", meaning, ISOLATE, "compile")
 
 
-def _advise(diagnostic: Diagnostic, fault: Fault, advice: str, url: str | None) -> None:
-    if fault not in ("unknown", "none"):
-        diagnostic.fault = fault
-        diagnostic.notes.insert(0, "likely at fault: the " + fault.replace(" or ", " or the "))
-    diagnostic.help.insert(0, advice)
-    if url:
-        diagnostic.help.append(f"see {url}")
+def _meaning_of_pass(code: str | None) -> str | None:
+    letters = (code or "").rstrip("0123456789")
+    return next((meaning for name, meaning in PASSES.items() if letters.endswith(name)), None)
+
+
+def _advise(diagnostic: Diagnostic, entry: Entry) -> None:
+    if entry.fault not in ("unknown", "none"):
+        diagnostic.fault = entry.fault
+        culprit = entry.fault.replace(" or ", " or the ")
+        diagnostic.notes.insert(0, f"likely at fault: the {culprit}")
+    diagnostic.help.insert(0, entry.advice)
+    if entry.rule:
+        diagnostic.help.append(
+            f"the emulator (--nki-backend=emulator) reports this as {entry.rule}, at its line"
+        )
+    if entry.url:
+        diagnostic.help.append(f"see {entry.url}")
 
 
 def explain_failures(failures: Sequence[Failure], facts: Iterable[Fact]) -> Explanation:
@@ -93,7 +110,7 @@ def explain_failures(failures: Sequence[Failure], facts: Iterable[Fact]) -> Expl
         diagnostic.notes.append(CACHED_FAILURE.meaning)
         diagnostic.help.append(f"then {CACHED_FAILURE.advice}")
     diagnostic.notes += _other_failures(failures, related, diagnostic)
-    _advise(diagnostic, entry.fault, entry.advice, entry.url)
+    _advise(diagnostic, entry)
     return explanation
 
 
@@ -125,12 +142,19 @@ def _summarise(failure: Failure) -> tuple[Diagnostic, Entry]:
             notes.append(cause.meaning)
         is_same = cause.meaning == entry.meaning
         url = entry.url if is_same or code is None else None
-        entry = Entry(code or "", cause.fault, meaning, cause.advice, cause.phase, url=url)
+        entry = Entry(
+            code or "", cause.fault, meaning, cause.advice, cause.phase, url=url, rule=cause.rule
+        )
     message = entry.meaning
     if not cause and failure.tool != "runtime" and (not lookup(code) or failure.tool != "compiler"):
         message = quotable(line.tail[len(line.matched) :].lstrip("]: ")) or message
+        if message != entry.meaning and (of_pass := _meaning_of_pass(code)):
+            notes.append(of_pass)
     phase = entry.phase if failure.tool != "runtime" else _runtime_phase(failure, entry.phase)
-    return Diagnostic(code, message, phase, number=number, notes=notes), entry
+    diagnostic = Diagnostic(code, message, phase, number=number, notes=notes)
+    if cause and cause.implies and cause.implies != code and cause.rank < Rank.SYMPTOM:
+        diagnostic.underlying = cause.implies
+    return diagnostic, entry
 
 
 def _runtime_phase(failure: Failure, usual: Phase) -> Phase:
@@ -211,7 +235,7 @@ def _locate(root: Failure, findings: list[Finding]) -> SourceLine | None:
             return location
     if root.tool != "runtime" and root.rank != Rank.WRAPPER:
         for finding in root.findings:
-            if location := named_location(finding.line):
+            if location := caret_location(finding.line) or named_location(finding.line):
                 return location
     for finding in findings:
         if location := pytest_location(finding.line) or traceback_location(finding.line):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from pytest_nki.diagnostics.catalogue import COMPILER_ENTRIES
 from pytest_nki.diagnostics.cause import Cause, Rank
-from pytest_nki.diagnostics.entries.compiler import COMPILER_ENTRIES
 from pytest_nki.diagnostics.entries.compiler_causes import COMPILER_CAUSES
 from pytest_nki.diagnostics.entries.own import OWN_ENTRIES
 from pytest_nki.diagnostics.entries.runtime import RUNTIME_ENTRIES
@@ -18,7 +18,8 @@ _INTRODUCTION = """\
 `pytest-nki explain CODE` prints any entry below. Markers and `explain` take a name in any case,
 with or without `NRT_` or `NCC_`, or a status number. "Fault" is this project's reading of where to
 look first. A linked code has a page in AWS's documentation; the other compiler codes are known from
-release notes and users' reports. Codes that are not listed are reported as they came.
+release notes and users' reports. Codes that are not listed are reported as they came. An older
+compiler's code, such as `GCA035`, means the same as the one that ends in it, `NCC_IGCA035`.
 """
 
 
@@ -35,7 +36,8 @@ def _table(columns: list[str], rows: Iterable[list[str]]) -> Iterator[str]:
 
 
 def _cells(facts: Entry | Cause) -> list[str]:
-    return [facts.fault, _sentence(facts.meaning), _sentence(facts.advice)]
+    rule = f" The emulator reports it as [`{facts.rule}`](#{facts.rule})." if facts.rule else ""
+    return [facts.fault, _sentence(facts.meaning), _sentence(facts.advice) + rule]
 
 
 def _linked(entry: Entry) -> str:

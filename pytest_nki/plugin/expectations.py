@@ -54,8 +54,9 @@ class Expectation:
     def names(self, error: NkiError) -> bool:
         if self.code is None:
             return error.phase == "compile" and error.code != "kernel-exception"
-        if self.code == TIMEOUT and error.diagnostics[0].fault == "hardware":
-            return False  # a broken device also ends in this status
+        cause = error.diagnostics[0]
+        if self.code == TIMEOUT and (cause.fault == "hardware" or cause.underlying):
+            return False  # a broken device and an aborted DMA also end in this status
         return self.code in (error.code, error.number)
 
     def is_met_by(self, error: NkiError) -> bool:

@@ -47,6 +47,7 @@ OOB = nrt(
 TIMEOUT = nrt("(FATAL-RT-UNDEFINED-STATE) [ND 1][NC 0] execution timeout (2000 ms) on model m.neff")
 ABORT = nrt("[MLA 2][NC 1] DMA RX engine 4 is in an abort state")
 BUSY = nrt("NeuronCore(s) not available - Requested:nc3-nc3 Available:0", "NRT:nrt_allocate")
+PARITY = nrt("[ND 0][NC 1] Uncorrectable memory error is detected, metadata: 0x2.")
 EFA = "2026-Feb-11 08:15:40.0021 913:915 [0] net.cc:5 CCOM WARN OFI plugin initNet() failed\n"
 _HBM = "(FATAL-RT-UNDEFINED-STATE) Uncorrectable HBM memory error is detected. Please "
 _NOT_LOADED = nrt("Failed to load NN: /srv/app/m.neff, err: 2", "NMGR:kmgr_load")
@@ -92,7 +93,7 @@ CASES = {
         "runtime", "NRT_TIMEOUT", 5, "kernel or hardware", "did not finish"),
     "abort-under-timeout": Case(
         TIMEOUT + ABORT + nrt_error("NRT_TIMEOUT", 5),
-        "runtime", "NRT_TIMEOUT", 5, "hardware", "DMA engine aborted"),
+        "runtime", "NRT_TIMEOUT", 5, "kernel or hardware", "DMA engine aborted"),
     "hbm": Case(
         nrt(_HBM + "terminate this instance."),
         "runtime", "NRT_EXEC_HW_ERR_HBM_UE", 1201, "hardware", "replace it"),
@@ -100,8 +101,7 @@ CASES = {
         nrt(_HBM + "reload the neuron driver."),
         "runtime", "NRT_EXEC_HW_ERR_REPAIRABLE_HBM_UE", 1205, "hardware", "reboot"),
     "parity": Case(
-        nrt("[ND 0][NC 1] Uncorrectable memory error is detected, metadata: 0x2.")
-        + nrt("Inference completed with err: 1004", "NMGR:dlr_infer"),
+        PARITY + nrt("Inference completed with err: 1004", "NMGR:dlr_infer"),
         "runtime", "NRT_EXEC_COMPLETED_WITH_ERR", 1004, "hardware", "parity"),
     "dmesg": Case(
         "[ 81.2] neuron: NEURON_HW_ERR=SRAM_UNCORRECTABLE_ERROR nd-id=0 action=TERMINATE_INSTANCE",
@@ -235,6 +235,10 @@ CASES = {
     "tracing": Case(
         raised("TypeError: engine must be an enum", KERNEL_FRAME, SDK_FRAME),
         "compile", None, None, "kernel", "engine must be an enum"),
+    "caret": Case(
+        raised("Exception: Error(s) during tracing:")
+        + "\nops/clip.py:9:\n    lo = low(x)\n         ^-- the weave came undone\n",
+        "compile", None, None, "kernel", "error: the weave came undone\n  --> ops/clip.py:9"),
     "own-report": Case(
         "E   pytest_nki.NkiCompileError: static-oob: columns 0:9 of 8\nE     --> ops/a.py:4 in a\n",
         "compile", "static-oob", None, "kernel", "columns 0:9 of 8\n  --> ops/a.py:4"),
@@ -262,5 +266,8 @@ HARMLESS = {
     "E     - NRT Error NRT_EXEC_OOB(1006)\n",
     "talk": "no error: expected NRT_EXEC_OOB\nthe codes are NRT_TIMEOUT and NCC_EVRF059\n",
     "other-programs": raised("OSError: No space left on device") + "Assertion failure: x > 0\n",
+    "other-carets": "In a.sh line 3:\necho $x\n     ^-- SC2086: name x not found\n",
+    "other-languages": "a.sh: line 2: X: unbound variable\nerror: unsupported expression\n",
+    "other-status": "WinRT status: 1203\n",
     "other-traceback": raised("ValueError: operands could not be broadcast together"),
 }

@@ -7,6 +7,7 @@ import pytest
 from pytest_nki.core.codes import OWN_CODES
 from pytest_nki.core.status import NrtStatus
 from pytest_nki.diagnostics.catalogue import canonical_code, known_codes, lookup
+from pytest_nki.diagnostics.entries.compiler_causes import COMPILER_CAUSES
 from pytest_nki.diagnostics.entries.own import OWN_ENTRIES
 from pytest_nki.diagnostics.reference_page import reference_page
 
@@ -18,6 +19,8 @@ from pytest_nki.diagnostics.reference_page import reference_page
         ("NRT_TIMEOUT", ["nrt_timeout", "Timeout", "NRT_TIMEOUT(5)", "nrt-timeout"]),
         ("NCC_EVRF059", ["evrf059", "[NCC_EVRF059]", "ncc_evrf059"]),
         ("NCC_IXYZ123", ["NCC_IXYZ123", "ixyz123"]),
+        ("NCC_IINAR001", ["[NCC_IINAR001]", "iinar001"]),
+        ("GCA035", ["gca035", "[GCA035]"]),
         ("F134", ["f134", "[F134]"]),
         ("static-oob", ["static-oob", "STATIC_OOB"]),
         (None, ["", "NRT_EXEC_OBB", "NCC_EVRF59", "NCC_", 8, -1, 10**5000, True, 5.0, None]),
@@ -35,6 +38,11 @@ def test_every_code_is_its_own_canonical_spelling():
 def test_every_status_and_every_code_of_ours_has_an_entry():
     assert {entry.code for entry in OWN_ENTRIES} == OWN_CODES
     assert [lookup(status.value).code for status in NrtStatus] == list(NrtStatus.__members__)
+
+
+def test_every_rule_that_is_pointed_to_exists():
+    facts = [*map(lookup, known_codes()), *COMPILER_CAUSES]
+    assert {each.rule for each in facts} - OWN_CODES == {None}
 
 
 def test_only_codes_with_a_page_are_linked():

@@ -129,8 +129,8 @@ def test_of_independent_failures_the_first_leads_and_the_rest_are_named():
 
 
 def test_a_hardware_fault_leads_wherever_it_stands():
-    explanation = explain_text(CASES["documented"].text + logs.OOB + logs.ABORT)
-    assert (explanation.diagnostic.number, explanation.fault) == (1203, "hardware")
+    explanation = explain_text(CASES["documented"].text + logs.OOB + logs.PARITY)
+    assert (explanation.diagnostic.number, explanation.fault) == (1202, "hardware")
 
 
 def test_output_adds_the_cause_of_an_error():
@@ -178,7 +178,7 @@ def test_an_endless_line_is_read_in_bounded_memory():
 
 def test_a_flood_of_one_error_does_not_hide_its_cause():
     flood = (logs.TIMEOUT + nrt("Inference completed with err: 5")) * 5000
-    assert explain_text(flood + logs.ABORT + flood).fault == "hardware"
+    assert explain_text(flood + logs.PARITY + flood).fault == "hardware"
 
 
 def test_control_characters_are_escaped_in_every_field():

@@ -1,10 +1,10 @@
-"""The codes of neuronx-cc."""
+"""The codes of neuronx-cc that have a page in AWS's documentation."""
 
 from pytest_nki.diagnostics.entry import AWS_DOCS, Entry, Fault
 
 _Facts = tuple[Fault, str, str]
 
-_TOO_MANY_INSTRUCTIONS: _Facts = (
+TOO_MANY_INSTRUCTIONS: _Facts = (
     "kernel",
     "the program has more instructions than the compiler allows",
     "loops are unrolled, so use larger tiles, smaller shapes or a dynamic loop, or split the work",
@@ -37,7 +37,6 @@ def _integer_downcast(operation: str, flag: str) -> _Facts:
     )
 
 
-# Each has a page of its own in AWS's documentation.
 _DOCUMENTED: dict[str, _Facts] = {
     "EARG001": (
         "set-up",
@@ -49,7 +48,7 @@ _DOCUMENTED: dict[str, _Facts] = {
         "the MLP kernel's intermediate size is above 4096",
         "tile that dimension, or shard it over more cores",
     ),
-    "EBVF030": _TOO_MANY_INSTRUCTIONS,
+    "EBVF030": TOO_MANY_INSTRUCTIONS,
     "EHCA005": _UNKNOWN_CUSTOM_CALL,
     "EMOD025": _graph("a tensor has a dynamic shape", "pad it to a fixed size"),
     "EOOM001": _TOO_MUCH_HBM,
@@ -74,7 +73,7 @@ _DOCUMENTED: dict[str, _Facts] = {
     "EVRF006": _graph(
         "the graph asks for a particular random number algorithm", "use the default generator"
     ),
-    "EVRF007": _TOO_MANY_INSTRUCTIONS,
+    "EVRF007": TOO_MANY_INSTRUCTIONS,
     "EVRF009": _TOO_MUCH_HBM,
     "EVRF010": _graph(
         "a convolution dilates both its input and its kernel", "dilate one of them beforehand"
@@ -166,81 +165,10 @@ _DOCUMENTED: dict[str, _Facts] = {
         "upgrade nki, clear its caches and trace again",
     ),
     "EXSP001": _TOO_MUCH_HBM,
-    "EXTP004": _TOO_MANY_INSTRUCTIONS,
+    "EXTP004": TOO_MANY_INSTRUCTIONS,
 }
 
-REPORT_TO_AWS = (
-    "read log-neuron-cc.txt and run the kernel on the emulator, which checks the hardware's "
-    "rules; if it is clean, report it at https://github.com/aws-neuron/aws-neuron-sdk/issues"
-)
-
-_BACK_END_FAILURE: _Facts = (
-    "kernel or compiler",
-    "the compiler's back end failed; although it is called internal, a broken hardware rule is a "
-    "common reason",
-    REPORT_TO_AWS,
-)
-_TENSORIZER_FAILURE: _Facts = (
-    "kernel or compiler",
-    "a pass of the compiler's tensorizer failed on this program",
-    REPORT_TO_AWS,
-)
-_PATTERN_OUT_OF_BOUNDS: _Facts = (
-    "kernel or compiler",
-    "an access pattern reaches outside its tensor",
-    "check the offset, steps and counts of the slice or `.ap()`, above all in the last tile",
-)
-
-# Known from release notes and public reports.
-_UNDOCUMENTED: dict[str, _Facts] = {
-    "NCC_EVRF066": (
-        "set-up",
-        "the kernel was traced for another LNC than the graph is compiled for",
-        "make `kernel[...]`, NEURON_LOGICAL_NC_CONFIG and the compiler's --lnc agree",
-    ),
-    "NCC_ESMP002": _graph("a constant index lies outside its tensor", "correct the index"),
-    "NCC_EXTP003": _TOO_MANY_INSTRUCTIONS,
-    "NCC_IBIR040": _graph(
-        "a matmul's stationary tile is larger than 128 by 128, or sits at a run-time offset",
-        "tile it, and use run-time offsets only in DMA instructions",
-    ),
-    "NCC_IBIR158": _PATTERN_OUT_OF_BOUNDS,
-    "NCC_IBIR229": _graph(
-        "the tiles that must be in SBUF together do not fit",
-        "use smaller tiles, or keep fewer of them live at a time",
-    ),
-    "NCC_IBIR243": _PATTERN_OUT_OF_BOUNDS,
-    "NCC_IBIR440": _graph(
-        "a tensor could not be allocated in HBM",
-        "give the source and destination of a collective a `name=`",
-    ),
-    "NCC_IBIR530": _graph("the target has no MX matmul", "target Trn3, or use `nisa.nc_matmul`"),
-    "NCC_IDRV077": (
-        "set-up",
-        "NKI_ARTIFACTS_DIR already holds the files of another compile",
-        "give each compile an empty folder",
-    ),
-    "NCC_INKI003": _graph("the kernel returns no tensor", "return its outputs"),
-    "NCC_INKI016": _graph(
-        "an NKI Library kernel rejected its arguments", "change them as the message says"
-    ),
-    "NCC_INLA001": _BACK_END_FAILURE,
-    "NCC_ITEN404": _TENSORIZER_FAILURE,
-    "NCC_ITEN406": _graph(
-        "an access pattern spreads over too many partition dimensions",
-        "replace strided slices with contiguous ones, or reshape first",
-    ),
-    "NLA001": _BACK_END_FAILURE,
-    "TEN404": _TENSORIZER_FAILURE,
-    "F134": ("kernel or compiler", "the compiler crashed without giving a reason", REPORT_TO_AWS),
-    "F137": (
-        "set-up",
-        "the compiler was killed, usually because the host ran out of memory",
-        "compile fewer kernels at once, use smaller shapes, or add memory or swap",
-    ),
-}
-
-COMPILER_ENTRIES = [
+DOCUMENTED_ENTRIES = [
     Entry(f"NCC_{name}", *facts, "compile", url=f"{AWS_DOCS}compiler/error-codes/{name}.html")
     for name, facts in _DOCUMENTED.items()
-] + [Entry(code, *facts, "compile") for code, facts in _UNDOCUMENTED.items()]
+]

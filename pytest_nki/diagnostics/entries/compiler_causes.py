@@ -1,16 +1,21 @@
-"""What the messages of NKI's front end and of neuronx-cc mean."""
+"""What the messages of neuronx-cc mean, and those that show that it could not start."""
 
 from pytest_nki.diagnostics.cause import ANY_COMPILER_CODE, Cause, Rank
-from pytest_nki.diagnostics.entries.compiler import REPORT_TO_AWS
-from pytest_nki.diagnostics.entries.own import OWN_ENTRIES
+from pytest_nki.diagnostics.entries.compiler_reported import FIX, ISOLATE, REPORTED_ENTRIES
+from pytest_nki.diagnostics.entries.front_end_causes import FRONT_END_CAUSES
 
-_FIX = {entry.code: entry.advice for entry in OWN_ENTRIES}
-_TRY_EMULATOR = "run it with --nki-backend=emulator, which names the line of a broken hardware rule"
+_ENTRY = {entry.code: entry for entry in REPORTED_ENTRIES}
 _RECOMPILE_CACHED = "delete that cache entry, or add --retry_failed_compilation to NEURON_CC_FLAGS"
 
 
-def _front_end(meaning: str, advice: str, *phrases: str, rank: Rank = Rank.CAUSE) -> Cause:
-    return Cause(phrases, "compile", "kernel", meaning, advice, rank=rank, quotes_log=True)
+def _refusal(meaning: str, advice: str, *phrases: str, rule: str | None = None) -> Cause:
+    return Cause(phrases, "compile", "kernel", meaning, advice, ANY_COMPILER_CODE, rule=rule)
+
+
+def _same_as(code: str, *phrases: str) -> Cause:
+    """Wording that means what the code does, under whichever code a release reports it."""
+    entry = _ENTRY[code]
+    return _refusal(entry.meaning, entry.advice, *phrases, rule=entry.rule)
 
 
 CACHED_FAILURE = Cause(
@@ -20,10 +25,6 @@ CACHED_FAILURE = Cause(
     "nothing was compiled: the cache replayed an earlier failure",
     _RECOMPILE_CACHED,
     rank=Rank.WRAPPER,
-)
-
-TRACING_EXCEPTION = _front_end(
-    "an exception was raised while NKI traced the kernel", _TRY_EMULATOR, rank=Rank.WRAPPER
 )
 
 COMPILER_CAUSES = [
@@ -100,85 +101,98 @@ COMPILER_CAUSES = [
         "compile",
         "kernel",
         "a tile does not fit in PSUM",
-        _FIX["psum-overflow"],
+        FIX["psum-overflow"],
         ANY_COMPILER_CODE,
         details=((r"\((\d+)x(\d+)\)", "it takes {1} bytes in each of {0} partitions"),),
+        rule="psum-overflow",
     ),
     Cause(
         (r"Allocated memory out of bound…(?![^\n]{0,200}psum)", "State buffer allocation failed"),
         "compile",
         "kernel",
         "a tile does not fit in SBUF",
-        _FIX["sbuf-overflow"],
+        FIX["sbuf-overflow"],
         ANY_COMPILER_CODE,
         details=(
             (
                 r"@SB<[\d,]+>\((\d+)x(\d+)\)",
                 "it takes {1} bytes in each of {0} partitions; SBUF has 128 partitions of "
-                "196608 bytes on Trn1 and Inf2, 229376 on Trn2 and 262144 on Trn3",
+                "196608 bytes on Trn1 and Inf2, 229376 on Trn2 and 262144 on Trn3, "
+                "of which the compiler keeps 16384",
             ),
         ),
+        rule="sbuf-overflow",
     ),
-    Cause(
-        ("partitions starting at partition",),
-        "compile",
-        "kernel",
+    _refusal(
         "a compute instruction starts on a partition that the engines cannot start on",
-        _FIX["start-partition"],
-        ANY_COMPILER_CODE,
+        FIX["start-partition"],
+        "partitions starting at partition",
+        rule="start-partition",
     ),
-    Cause(
-        ("number of activation tables must be",),
-        "compile",
-        "kernel",
+    _refusal(
         "the kernel needs more activation function tables than the Scalar engine holds",
         "use fewer kinds of activation function, or split the kernel",
-        ANY_COMPILER_CODE,
+        "number of activation tables must be",
     ),
-    _front_end(
-        "a tile has more than 128 partitions, or another dimension is over its limit",
-        _FIX["tile-shape"],
-        r"partition dimension…\s{1,9}\d{1,12}\s{1,9}exceeds",
-        "exceed architecture limitation",
-        "exceeds architecture limitation",
+    _refusal(
+        "scratch memory is in shared HBM, which Trn1 and Inf2 have only for inputs and outputs",
+        "allocate what the kernel does not return in `nl.private_hbm`; in a framework's graph, "
+        "an output that only feeds another kernel counts as scratch too",
+        "Shared memory is only supported on",
+        rule="unsupported-on-device",
     ),
-    _front_end(
-        "a slice reaches past the end of its tensor",
-        _FIX["static-oob"],
-        "Out-of-bound access for tensor",
+    _refusal(
+        "`tensor_tensor` was given an operator that its engine does not have, usually `divide`",
+        "multiply by the result of `nisa.reciprocal`, or choose another operator or engine",
+        "s3s3d3_tt_valid_op",
+        rule="unsupported-on-device",
     ),
-    _front_end(
-        "no engine can divide in this instruction, although AWS's simulator accepts it",
-        "multiply by the result of `nisa.reciprocal`, or by 1 / x for a constant",
-        r"op unsupported op…\d?\s{1,9}'divide'",
+    _refusal(
+        "a collective reads an input of the kernel or writes an output",
+        "copy through scratch tensors in HBM with `nisa.dma_copy`",
+        "Collective instruction cannot",
     ),
-    _front_end(
-        "the front end parses only a subset of Python",
-        "rewrite the expression, for example a comprehension as a loop, or use NKI 0.7 or later, "
-        "which traces real Python",
-        r"] error: unsupported expression",
+    _refusal(
+        "a collective has operands in SBUF, which needs Trn2 or later",
+        "copy them to HBM first",
+        "SB CC is only supported on",
     ),
-    _front_end(
-        "the verifier rejected an instruction",
-        "compare the call with the instruction's page in the NKI API reference; " + _TRY_EMULATOR,
-        r"'nisa.…\w{1,60}'\s{1,9}op\s",
+    _refusal(
+        "a DMA transpose has a layout that the hardware cannot transpose",
+        "make the transposed dimensions contiguous and align the destination to 32 bytes, or use "
+        "`nisa.nc_transpose`",
+        "checkDMATranspose",
     ),
-    _front_end(
-        "the NKI front end rejected the kernel",
-        _TRY_EMULATOR,
-        r"- [x…\d{1,9}\]\s{1,9}error:",
-        "nki.errors.html#err",
-    ),
-    _front_end(
-        "the NKI front end rejected the kernel",
-        _TRY_EMULATOR,
-        "failed to specialize NKI kernel",
-        "failed to compile NKI kernel",
-        "Generated MLIR failed verification",
-        rank=Rank.SYMPTOM,
+    _same_as("NCC_IBIR092", "Live-in/Live-out MemoryLocation"),
+    _same_as("NCC_IBIR829", "Dynamic Access is not allowed in the instruction"),
+    _same_as("NCC_IBVF027", "only read one of its non-scalar inputs"),
+    _same_as("NCC_IBVF043", "Copy only supports immediate bias"),
+    _same_as("NCC_IGCA035", "couldn't be allocated in SB", "too big for SB, requires"),
+    _same_as("NCC_INKI003", "Insufficient number of outputs"),
+    _same_as("NCC_IXCG965", "Pool engine only supports"),
+    _same_as("NCC_IXGM002", "basic blocks, but on core"),
+    _refusal(
+        "a tile does not fit in PSUM",
+        FIX["psum-overflow"],
+        "couldn't be allocated in PSUM",
+        rule="psum-overflow",
     ),
     Cause(
-        ("neuronx-cc was forcibly killed", r"neuronx-cc failed with -9…\b"),
+        ("Access pattern out of bound",),
+        "compile",
+        "kernel or compiler",
+        _ENTRY["NCC_IBIR158"].meaning,
+        _ENTRY["NCC_IBIR158"].advice,
+        ANY_COMPILER_CODE,
+        rule="static-oob",
+    ),
+    *FRONT_END_CAUSES,
+    Cause(
+        (
+            "neuronx-cc was forcibly killed",
+            r"neuronx-cc failed with -9…\b",
+            r"neuronx-cc compilation failed with…\s{1,9}(?:exit\s{1,9}code\s{1,9})?(?:137|-9)\b",
+        ),
         "compile",
         "set-up",
         "the compiler was killed, usually because the host ran out of memory",
@@ -190,7 +204,7 @@ COMPILER_CAUSES = [
         "compile",
         "kernel or compiler",
         "a check inside the compiler failed",
-        REPORT_TO_AWS,
+        ISOLATE,
         ANY_COMPILER_CODE,
         rank=Rank.SYMPTOM,
         needs_code=True,

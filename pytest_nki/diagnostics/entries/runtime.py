@@ -99,7 +99,7 @@ _STATUSES: dict[str, tuple[Fault, str, str]] = {
         "kernel or hardware",
         "the execution finished with a logic error or a memory parity error",
         "if the log or `dmesg` mentions an uncorrectable error, replace the instance; "
-        "otherwise report the NEFF to AWS",
+        "otherwise run the kernel on the emulator, which looks for stray accesses and races",
     ),
     "NRT_EXEC_NC_BUSY": (
         "set-up",
@@ -133,10 +133,12 @@ _STATUSES: dict[str, tuple[Fault, str, str]] = {
         REPLACE_INSTANCE,
     ),
     "NRT_EXEC_HW_ERR_DMA_ABORT": (
-        "hardware",
+        "kernel or hardware",
         "a DMA engine aborted",
-        "stop and start the instance or replace it; if one kernel does this on every instance, "
-        "check its indirect indices, since a wild address can abort the engine too",
+        "check the kernel first: wild indirect indices, a skipping gather-transpose with good and "
+        "bad indices in one group, and a DMA whose partitions span 4 GiB all do this, and the "
+        "emulator names the line; reload the driver to reset the device, and replace the instance "
+        "only if a known-good kernel aborts too",
     ),
     "NRT_EXEC_SW_NQ_OVERFLOW": (
         "set-up",

@@ -50,7 +50,12 @@ RUNTIME_CAUSES = [
         also=_HANG,
         rank=Rank.HARDWARE,
     ),
-    _sign_of("NRT_EXEC_HW_ERR_DMA_ABORT", "is in an abort state", also=_HANG, rank=Rank.HARDWARE),
+    _sign_of(
+        "NRT_EXEC_HW_ERR_DMA_ABORT",
+        "is in an abort state",
+        "DMA engine encountered an unrecoverable error",
+        also=_HANG,
+    ),
     Cause(
         ("NEURON_HW_ERR=…(?!sram_unc|hbm_unc|hbm_rep)",),
         "runtime",
@@ -77,6 +82,17 @@ RUNTIME_CAUSES = [
             (r"via vector DGE", "the indices came from a vector_offset"),
             (r"via scalar DGE", "the index came from a scalar_offset"),
         ),
+    ),
+    Cause(
+        ("OOB access detected in NEFF",),
+        "runtime",
+        "kernel",
+        "the NEFF has a DMA whose run-time offset could reach outside its tensor, as one into "
+        "SBUF always can",
+        "keep the run-time offset on the HBM side, load into a fixed tile, and place the data "
+        "with `nisa.tensor_copy`",
+        _AT_LOAD,
+        rule="unsupported-on-device",
     ),
     _sign_of("NRT_EXEC_COMPLETED_WITH_NUM_ERR", "INFER_ERROR_SUBTYPE_NUMERICAL"),
     _sign_of("NRT_EXEC_SW_NQ_OVERFLOW", "caused by DGE notifications enabled", also=_HANG),

@@ -9,10 +9,11 @@ from pytest_nki.core.codes import OWN_CODES, WARNING_CODES
 from pytest_nki.core.status import NrtStatus
 from pytest_nki.diagnostics.catalogue import canonical_code, lookup
 from pytest_nki.diagnostics.cause import Cause, Rank
-from pytest_nki.diagnostics.entries.compiler_causes import COMPILER_CAUSES, TRACING_EXCEPTION
+from pytest_nki.diagnostics.entries.compiler_causes import COMPILER_CAUSES
+from pytest_nki.diagnostics.entries.front_end_causes import CARET_MESSAGE, TRACING_EXCEPTION
 from pytest_nki.diagnostics.entries.runtime_causes import RUNTIME_CAUSES, UNKNOWN_RUNTIME_ERROR
 from pytest_nki.diagnostics.logs.lines import Line, without_prefix
-from pytest_nki.diagnostics.logs.locations import EXCEPTION
+from pytest_nki.diagnostics.logs.locations import EXCEPTION, caret_location
 from pytest_nki.diagnostics.logs.scanner import Probe
 
 Tool = Literal["compiler", "runtime", "pytest-nki"]
@@ -42,7 +43,7 @@ _STATUS_NUMBER_PHRASES = (
     f"completed with err…{_IS}{_NUMBER}",
     f"Exec State, error…{_IS}{_NUMBER}",
     f"initialize devices, error…{_IS}{_NUMBER}",
-    f"nrt status code…{_IS}{_NUMBER}",
+    rf"nrt status…(?:\s{{1,9}}code)?{_IS}{_NUMBER}",
     rf"the model status…{_IS}{_NUMBER}(?=,?\s{{1,9}}(?:error\s)?message)",
     rf"nrt_…(?<!\wnrt_)[a-z_]{{3,40}}[():,]{{0,3}}\s{{1,80}}(?:(?:failed|returned|with)[:,]?\s{{1,9}}){{0,2}}"
     rf"(?:status|error)(?:.code)?{_IS}{_NUMBER}",
@@ -64,12 +65,10 @@ _BARE_OWN_REPORT = (
     rf"…(?<![\w-])({'|'.join(sorted(OWN_CODES - WARNING_CODES))}):"
     r"(?=\s[^\n]{0,400}\s{1,9}[^\n]{0,80}-->\s)"
 )
-_OLD_CODE = r"[…(f\d{3}|[a-z]{3}\d{3})\](?=\s)"
-_OLD_COMPILER_WORDS = (
-    "Please open a support ticket",
-    "Failed compilation with",
-    "tensorizer error",
-)
+_UNPREFIXED_CODE = r"[…(f\d{3}|[a-z]{3,5}\d{3})\]"
+_COMPILER_WORDS = re.compile(r"neuronx-?cc|Please open a support ticket|tensorizer error")
+_NKI_WORDS = re.compile(r"- \[x\d|\bNKI\b|during tracing|-packages/nki/|neuronxcc/")
+_NEARBY = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +107,20 @@ def _names_a_failure(line: Line) -> bool:
 
 
 def _read_wording(tool: Tool, cause: Cause, line: Line, offset: int) -> Finding | None:
-    return Finding(tool, cause.rank, line, offset, cause) if line.reports_failure else None
+    if not line.reports_failure:
+        return None
+    if cause.needs_nki and not (
+        _NKI_WORDS.search(line.before[-_NEARBY:] + line.tail) or caret_location(line)
+    ):
+        return None
+    return Finding(tool, cause.rank, line, offset, cause)
+
+
+def _read_caret(line: Line, offset: int) -> Finding | None:
+    """NKI's parser prints a file and line, the source, and its message behind a caret."""
+    if caret_location(line) or "during tracing" in line.before[-_NEARBY:]:
+        return _read_wording("compiler", CARET_MESSAGE, line, offset)
+    return None
 
 
 def _read_status_number(line: Line, offset: int) -> Finding | None:
@@ -118,6 +130,8 @@ def _read_status_number(line: Line, offset: int) -> Finding | None:
         return None
     # An unknown number needs words that only the runtime uses, or it may be HTTP's.
     own_words = line.matched.lower().startswith("nrt") or "nference" in line.head[-12:]
+    if line.matched.lower().startswith("nrt") and line.head[-1:].isalpha():
+        return None  # the end of another name, such as WinRT
     if not (line.runtime_function or own_words or (code and "completed" not in line.matched)):
         return None
     return Finding("runtime", _rank_of(code), line, offset, code=code, number=number)
@@ -160,12 +174,17 @@ def _read_compiler_code(line: Line, offset: int) -> Finding | None:
     return Finding("compiler", Rank.CAUSE, line, offset, code=code, is_bare_name=is_bare)
 
 
-def _read_old_compiler_code(line: Line, offset: int) -> Finding | None:
-    """Linters and issue trackers have codes of this form too."""
-    code = line.matched.strip("[]")
-    text = line.head + line.tail
-    is_ours = lookup(code) or any(words in text for words in ("neuronx-cc", *_OLD_COMPILER_WORDS))
-    if not (code.isupper() and is_ours and line.reports_failure):
+def _read_unprefixed_code(line: Line, offset: int) -> Finding | None:
+    """Linters and issue trackers have codes of this form too, so an unknown one needs context."""
+    written = line.matched.strip("[]")
+    code = canonical_code(written)
+    if not (code and written.isupper() and line.reports_failure):
+        return None
+    opens_message = re.search(r"(?:^|ERROR\]?:?|Error:) ?$", without_prefix(line.head))
+    context = line.head + line.tail
+    if opens_message and not written.startswith("F"):
+        context += line.before[-_NEARBY:] + line.after[:_NEARBY]
+    if not (lookup(code) or _COMPILER_WORDS.search(context)):
         return None
     return Finding("compiler", _rank_of(code), line, offset, code=code)
 
@@ -236,12 +255,9 @@ def probes() -> list[Probe[Finding | Fact]]:
         ),
         Probe(_STATUS_NAME, _read_status_name, _MOST_CODES),
         Probe(_NEW_STATUS_NAME, _read_new_status_name, _MOST_CODES),
-        Probe(r"NCC_…([ei][a-z]{3}\d{3})\b", _read_compiler_code, _MOST_CODES),
-        Probe(r"[…(f13\d|ten404|nla001)\]", _read_old_compiler_code, _MOST_CODES),
-        *(
-            Probe(_OLD_CODE, _read_old_compiler_code, _MOST_CODES, companion)
-            for companion in _OLD_COMPILER_WORDS
-        ),
+        Probe(r"NCC_…([a-z]{3,6}\d{3})\b", _read_compiler_code, _MOST_CODES),
+        Probe(_UNPREFIXED_CODE, _read_unprefixed_code, _MOST_CODES),
+        Probe(r"^--…\s{1,9}(?=\S)", _read_caret),
         Probe(
             r"pytest_nki.Nki…[a-z]{0,12}error:\s{1,9}([a-z-]{3,40}):", _read_own_code, _MOST_CODES
         ),

@@ -12,6 +12,7 @@ _FRAME = re.compile(r'File "([^"]{1,600})", line (\d{1,9})(?:, in (\S{1,200}))?'
 _PYTEST_FRAME = re.compile(r"(\S{1,600}\.py):(\d{1,9}): in (\S{1,200})")
 _PYTEST_CRASH_LINE = re.compile(r"(\S{1,600}\.py):(\d{1,9}): \w{1,200}")
 _OWN_LOCATION = re.compile(r"--> (.{1,600}?):(\d{1,9})(?: in (\S{1,200}))?")
+_ABOVE_CARET = re.compile(r"(?:.*during tracing:? ?)?(.{1,600}\.py):(\d{1,9}):")
 _QUOTED_REFERENCE = re.compile(r'"([^"]{1,600}\.py)"(?::|, line )(\d{1,9})()')
 _REFERENCE = re.compile(
     r"""(?<![^\s("'\[<=])([^\s("'\[<=]{1,600}\.py)[:(](\d{1,9})(?::\d+)?(?:: (.+))?"""
@@ -37,6 +38,16 @@ def continuation(line: Line) -> list[str]:
             break
         rows.append(row)
     return rows
+
+
+def caret_location(line: Line) -> SourceLine | None:
+    """The ``file.py:17:`` and the source that stand above a ``^-- message``."""
+    rows = [row.strip() for row in line.preceding if row.strip()][-2:]
+    if "^--" not in line.head + line.tail or len(rows) < 2:
+        return None
+    if found := _ABOVE_CARET.fullmatch(rows[0]):
+        return SourceLine(printable(found[1]), int(found[2]), text=quotable(rows[1]))
+    return None
 
 
 def named_location(line: Line) -> SourceLine | None:

@@ -53,6 +53,11 @@ def failures_in(findings: Sequence[Finding]) -> list[Failure]:
     ordered = sorted(findings, key=lambda finding: finding.offset)
     coded = [finding for finding in ordered if finding.cause is None]
     worded = _most_specific([finding for finding in ordered if finding.cause])
+    worded = [
+        each
+        for each in worded
+        if not (each.cause and each.cause.is_generic and _code_on_line(each, coded))
+    ]
     claimed = {code for finding in worded if finding.cause for code in finding.cause.codes}
     failures = []
     for wording in worded:
@@ -101,6 +106,15 @@ def _echoes(first: Finding | None, coded: list[Finding]) -> tuple[Finding, ...]:
     )
 
 
+def _code_on_line(wording: Finding, coded: list[Finding]) -> Finding | None:
+    line = wording.line
+    start = wording.offset - len(line.before.rpartition("\n")[2])
+    stop = wording.offset + len(line.matched) + len(line.after.partition("\n")[0])
+    return next(
+        (each for each in coded if each.tool == wording.tool and start <= each.offset < stop), None
+    )
+
+
 def _specificity(cause: Cause | None) -> int:
     return _ORDER.get(cause, len(_ORDER))
 
@@ -142,7 +156,9 @@ def _code_for(
                 abs(each.offset - wording.offset),
             ),
         )
-    if wording.tool != "runtime" or not cause.codes:
+    if wording.tool != "runtime":
+        return _code_on_line(wording, coded) if cause.rank == Rank.CAUSE else None
+    if not cause.codes:
         return None
     # Releases differ in the status that they return, so take one that nothing else explains.
     return next(
