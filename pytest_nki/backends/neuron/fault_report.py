@@ -31,7 +31,12 @@ DUMP_FINISHES_WITHIN_S = 20.0
 _DUMP_IS_QUIET_S = 0.25
 _FILES_LISTED = 6
 _LOG_LINES_SHOWN = 4
-_MAY_BE_THE_CORE = ("NRT_TIMEOUT", "NRT_EXEC_COMPLETED_WITH_ERR", "worker-crash")
+_MAY_BE_THE_CORE = (
+    "NRT_TIMEOUT",
+    "NRT_EXEC_COMPLETED_WITH_ERR",
+    "NRT_EXEC_HW_ERR_DMA_ABORT",
+    "worker-crash",
+)
 _LOG_PREFIX = re.compile(r"^\S+ [0-9:.]+\s+[0-9]+:[0-9]+\s+")
 
 
