@@ -75,6 +75,116 @@ OBJECTS_COMPARE_BY_FIELDS = Span(until="0.6")
 LOOP_INDEX_IS_A_SCALAR = Span(since="0.7")
 
 
+def _each(span: Span, owner: str, names: str) -> dict[str, Span]:
+    return {f"{owner}.{name}": span for name in names.split()}
+
+
+# Names that only some releases have. Any other name of the emulator's is in all of them.
+NAMES: dict[str, Span] = {
+    **_each(Span(since="0.3"), "nki", "simulate typing"),
+    **_each(Span(since="0.3"), "nki.collectives", "all_to_all_v"),
+    **_each(
+        Span(since="0.3"),
+        "nki.language",
+        """all broadcast_to dropout empty_like expand_dims full gather_flattened load
+        load_transpose2d matmul mean ones prod rand random_seed rms_norm softmax store sum
+        transpose var where zeros_like""",
+    ),
+    **_each(Span(until="0.3"), "nki.isa", "tensor_copy_dynamic_dst tensor_copy_dynamic_src"),
+    **_each(Span(since="0.4"), "nki.isa", "activate2"),
+    **_each(Span(since="0.4"), "nki.language", "abs_max abs_min bypass prelu"),
+    **_each(
+        Span(since="0.4"),
+        "nki.language.tile_size",
+        "psum_bank_fmax psum_bank_fmax_bytes sbuf_fmax sbuf_fmax_bytes sbuf_size_bytes",
+    ),
+    **_each(Span(since="0.5"), "nki.isa", "get_nc_sub_version"),
+    **_each(Span(since="0.5"), "nki.language", "float8_e8m0fnu"),
+    **_each(Span(since="0.5"), "nki.language.tile_size", "psum_num_banks"),
+    **_each(
+        Span(since="0.5"),
+        "nki.language.NkiTensor",
+        """broadcast expand_dim flatten_dims indirect is_contiguous is_indirect permute rearrange
+        reshape_dim select slice squeeze_dim vector_select""",
+    ),
+    **_each(Span(since="0.6"), "nki.collectives", "all_gather_v"),
+    **_each(Span(since="0.6"), "nki.isa", "topk"),
+    **_each(Span(since="0.6"), "nki.language", "fori_loop while_loop"),
+    **_each(
+        Span(since="0.7"),
+        "nki.collectives",
+        """all_gather_v_prepare all_gather_v_trigger all_to_all_v_prepare all_to_all_v_trigger
+        rg_partition_op""",
+    ),
+    **_each(Span(since="0.7"), "nki.collectives.ReplicaGroup", "from_partition_op"),
+    **_each(
+        Span(since="0.7"), "nki.compiler", "AddressRotation CompileConfig SpecializationConfig"
+    ),
+    **_each(Span(since="0.7"), "nki.isa", "NkiScalar scalar_load scalar_store sendrecv_compute"),
+    **_each(
+        Span(since="0.7"),
+        "nki.language",
+        """NkiBlockGrid NkiGrid NkiTileGrid alloc_blocks alloc_tiles blocks log1p
+        profiler_region_close profiler_region_open tiles""",
+    ),
+    **_each(Span(since="0.7"), "nki.language.NkiTensor", "data"),
+    **_each(
+        Span(since="0.8"),
+        "nki",
+        "MultiRankExecutionError execute lnc multi_rank_execute multi_rank_simulate",
+    ),
+    **_each(Span(since="0.8"), "nki.collectives", "self_index_in_replica_group"),
+    **_each(
+        Span(since="0.8"), "nki.compiler", "Allocation AllocationMode OptLevel SchedulingHeuristic"
+    ),
+    **_each(Span(since="0.8"), "nki.isa", "scalar_alu"),
+    **_each(Span(since="0.8"), "nki.language", "if_else"),
+    "neuronxcc.nki": Span(until="0.7"),
+}
+
+_MOVING_COLLECTIVES = """all_gather all_reduce all_to_all all_to_all_v collective_permute
+    collective_permute_implicit collective_permute_implicit_reduce reduce_scatter""".split()  # noqa: SIM905
+
+# Parameters that only some releases have, as `function.parameter`.
+PARAMETERS: dict[str, Span] = {
+    **_each(Span(until="0.2"), "nki.isa.dma_copy", "dst_rmw_op unique_indices"),
+    **_each(Span(until="0.2"), "nki.isa.register_move", "imm"),
+    **_each(Span(until="0.2"), "nki.isa.sendrecv", "use_gpsimd_dma"),
+    **_each(Span(until="0.2"), "nki.jit", "platform_target"),
+    **_each(Span(since="0.3"), "nki.isa.dma_compute", "unique_indices"),
+    **_each(Span(since="0.3"), "nki.isa.dma_copy", "engine"),
+    **_each(Span(since="0.3"), "nki.isa.nc_matmul", "accumulate"),
+    **_each(Span(since="0.3"), "nki.isa.nc_matmul_mx", "accumulate"),
+    **_each(Span(since="0.3"), "nki.isa.register_move", "src"),
+    **_each(Span(since="0.3"), "nki.isa.sendrecv", "dma_engine"),
+    **_each(Span(since="0.3"), "nki.language.ndarray", "address"),
+    **_each(Span(since="0.4"), "nki.isa.dma_compute", "oob_mode"),
+    **_each(Span(since="0.4"), "nki.isa.dma_copy", "priority"),
+    **_each(Span(since="0.4"), "nki.isa.dma_transpose", "priority"),
+    **_each(Span(since="0.4"), "nki.isa.tensor_scalar_reduce", "reduce_cmd reduce_init"),
+    **{f"nki.collectives.{name}.priority": Span(since="0.4") for name in _MOVING_COLLECTIVES},
+    **_each(Span(since="0.6"), "nki.isa.tensor_scalar_reduce", "reduce_res_negate"),
+    **_each(Span(since="0.7"), "nki.isa.activate2", "engine"),
+    **_each(Span(since="0.7"), "nki.isa.activation", "engine"),
+    **_each(Span(since="0.7"), "nki.isa.scalar_tensor_tensor", "reduce_cmd reduce_op reduce_res"),
+    **_each(Span(since="0.7"), "nki.isa.topk", "sorted"),
+    **_each(Span(since="0.7"), "nki.jit", "compile_config specialization_config"),
+    **_each(Span(since="0.7"), "nki.language.empty_like", "address transpose_axes"),
+    **_each(Span(since="0.8"), "nki.isa.scalar_load", "engine"),
+    **_each(Span(since="0.8"), "nki.isa.scalar_store", "engine"),
+    **_each(Span(since="0.8"), "nki.language.fori_loop", "unroll"),
+}
+
+# The order of the parameters in NKI 0.2, where leaving out the newer ones does not give it.
+OLDEST_ORDERS = {
+    "nki.isa.affine_select": "dst pattern offset channel_multiplier on_true_tile on_false_value "
+    "cmp_op name",
+    "nki.isa.dma_compute": "dst srcs scales reduce_op name",
+    "nki.isa.dma_copy": "dst src dst_rmw_op oob_mode dge_mode unique_indices name",
+    "nki.isa.register_move": "dst imm",
+}
+
+
 def parse_release(value: object) -> str:
     """The release that a user wrote as 0.7, 0.7.0 or v0.7."""
     found = _NUMBERS.fullmatch(str(value).strip().lower())
