@@ -12,16 +12,20 @@ import yaml
 from pytest_nki.core.device import DEVICES
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import setup_error
+from pytest_nki.core.estimate import ENGINES
 from pytest_nki.core.files import write_text
 from pytest_nki.core.launch import Counts, Timing
 from pytest_nki.core.plain_data import to_plain
+from pytest_nki.regression.estimates import StoredEstimate
 from pytest_nki.regression.yaml_files.comments import with_comments_of
 from pytest_nki.regression.yaml_files.node import Node
 from pytest_nki.regression.yaml_files.reader import check_version, read_yaml
 
-VERSION = 1
+VERSION = 2
 
-_HEADER = "# Written by pytest --nki-update. `counts` are exact and are not times."
+_HEADER_START = "# Written by pytest --nki-update. `counts` are exact"
+_HEADER = f"{_HEADER_START}; an `estimate` is a model's, not measured."
+_HEADERS = (_HEADER, f"{_HEADER_START} and are not times.")  # of this format and of the first
 _TOTALS = ("dma_transfers", "dma_bytes", "matmul_operations", "peak_sbuf_bytes", "peak_psum_bytes")
 _TIMING_KEYS = tuple(each.name for each in fields(Timing))
 
@@ -33,6 +37,7 @@ class Measurement:
     counts: Counts | None = None
     timing: Timing | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    estimate: StoredEstimate | None = None
 
     def as_stored(self) -> "Measurement":
         """Without kernel lines and the emulator's version, which change while the cost does not."""
@@ -64,7 +69,7 @@ def read_baselines(path: Path) -> Baselines:
 
 
 def _measurement(node: Node) -> Measurement:
-    keys = ("kernel", "lnc", "counts", "timing", "versions")
+    keys = ("kernel", "lnc", "counts", "timing", "versions", "estimate")
     entry = node.mapping(keys, required=("kernel", "lnc"))
     if "counts" not in entry and "timing" not in entry:
         raise node.error("`counts` or `timing` is missing")
@@ -75,7 +80,23 @@ def _measurement(node: Node) -> Measurement:
         _counts(entry["counts"]) if "counts" in entry else None,
         _timing(entry["timing"]) if "timing" in entry else None,
         {name: version.text() for name, version in versions.items()},
+        _estimate(entry["estimate"]) if "estimate" in entry else None,
     )
+
+
+def _estimate(node: Node) -> StoredEstimate:
+    keys = [each.name for each in fields(StoredEstimate)]
+    entry = node.mapping(keys, required=keys)
+    busy = [
+        {engine: time.number(least=0) for engine, time in core.mapping(ENGINES).items()}
+        for core in entry["busy_us"].items()
+    ]
+    lines = {
+        engine: [time.number(least=0) for time in times.items()]
+        for engine, times in entry["lines_us"].mapping(ENGINES).items()
+    }
+    model, total_us = entry["model"].integer(least=1), entry["total_us"].number(least=0)
+    return StoredEstimate(model, total_us, busy, lines)
 
 
 def _counts(node: Node) -> Counts:
@@ -107,7 +128,7 @@ def store_baseline(
             baselines.setdefault(device, {})[backend] = calls
             text = _render(test, baselines)
             if os.path.lexists(path):
-                earlier = [line for line in read_yaml(path).source.lines if line != _HEADER]
+                earlier = [line for line in read_yaml(path).source.lines if line not in _HEADERS]
                 text = with_comments_of("\n".join(earlier), text)
             write_text(path, f"{_HEADER}\n{text}")
     except OSError as error:
@@ -128,7 +149,15 @@ def _render(test: str, baselines: Baselines) -> str:
         for device, backends in sorted(baselines.items())
     }
     document = {"version": VERSION, "test": test, "devices": devices}
-    return yaml.safe_dump(document, sort_keys=False, width=100)
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=200)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a list of numbers on one line."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+        numbers = all(isinstance(item, float) for item in sequence)
+        return super().represent_sequence(tag, sequence, numbers)
 
 
 def _plain(measurement: Measurement) -> dict[str, Any]:

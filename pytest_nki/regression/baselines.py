@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from pytest_nki.core.estimate import CostReport, microseconds
 from pytest_nki.core.launch import Counts, Timing
 from pytest_nki.core.records import BaselineChange
 from pytest_nki.regression.baseline_files import Measurement
+from pytest_nki.regression.estimates import StoredEstimate, blame_for_rise, engine_changes
 
 DEFAULT_THRESHOLD = 0.10
 
+_CLEAR_FALL = 0.10  # the model is checked on gaps of this size; a smaller one is too close to call
 _DEVIATIONS = 2  # a change within this many standard deviations may be noise
 _LINES_SHOWN = 3
 # Each metric's unit, and the cost by line that adds up to it.
@@ -27,6 +30,8 @@ class Judgement:
     changes: list[BaselineChange] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)  # for the failure
     notices: list[str] = field(default_factory=list)  # for the summary of a run that passes
+    run_notices: list[str] = field(default_factory=list)  # said once, for all the tests
+    asides: list[str] = field(default_factory=list)  # said only beside other news
 
     @property
     def regressed(self) -> bool:
@@ -34,9 +39,13 @@ class Judgement:
 
 
 def judge(
-    measured: Measurement, baseline: Measurement | None, threshold: float, count_threshold: float
+    measured: Measurement,
+    baseline: Measurement | None,
+    threshold: float,
+    count_threshold: float,
+    cost: CostReport | None = None,
 ) -> Judgement:
-    """Counts meet only counts, and times only times."""
+    """Counts meet only counts, estimates only estimates, and times only times."""
     judgement = Judgement()
     if measured.timing:
         before = baseline.timing if baseline else None
@@ -48,7 +57,10 @@ def judge(
             )
     if measured.counts:
         counted = baseline.counts if baseline else None
-        _judge_counts(measured.kernel, measured.counts, counted, count_threshold, judgement)
+        excuse = cost and _judge_estimate(measured, cost, baseline, count_threshold, judgement)
+        _judge_counts(
+            measured.kernel, measured.counts, counted, count_threshold, judgement, excuse or ""
+        )
     if baseline and judgement.regressed:
         judgement.evidence += _circumstances(measured.as_stored(), baseline)
     elif baseline and (baseline.kernel, baseline.lnc) != (measured.kernel, measured.lnc):
@@ -85,16 +97,66 @@ def _judge_timing(
         judgement.notices.append(f"{name} is faster than its baseline: {change}")
 
 
+def _judge_estimate(
+    measured: Measurement,
+    cost: CostReport,
+    baseline: Measurement | None,
+    threshold: float,
+    judgement: Judgement,
+) -> str:
+    """Returns the news of a fall that is clear enough to let counts rise, if there is one."""
+    name, now, before = measured.kernel, measured.estimate, baseline and baseline.estimate
+    if now is None or cost.estimate is None:
+        return ""
+    if before is None or before.model != now.model:
+        if baseline:
+            judgement.run_notices.append(
+                f"a baseline has {'the estimate of another model' if before else 'no estimate'}, "
+                "so only its counts were compared; --nki-update stores today's estimate"
+            )
+        else:
+            judgement.changes.append(_estimate_change(name, None, now, regressed=False))
+        return ""
+    old, new = before.total_us, now.total_us
+    regressed = new - old > threshold * old
+    news = f"estimated time: {microseconds(old)} -> {microseconds(new)} ({_percent(old, new)})"
+    if new != old:
+        judgement.changes.append(_estimate_change(name, before, now, regressed=regressed))
+    if regressed:
+        judgement.evidence.append(news)
+        judgement.evidence += (f"  {change}" for change in engine_changes(now, before))
+        judgement.evidence += blame_for_rise(cost.estimate, before)
+    elif new < old:
+        is_clear = old - new >= _CLEAR_FALL * (old - cost.launch_us)
+        if is_clear and not cost.is_lower_bound:
+            return f"{news}, now bound by {cost.estimate.bound_by}"
+        doubt = "only a lower bound, since the kernel spills" if is_clear else "too close to call"
+        judgement.asides.append(f"{news}, which is {doubt}")
+    return ""
+
+
+def _estimate_change(
+    name: str, before: StoredEstimate | None, now: StoredEstimate, *, regressed: bool
+) -> BaselineChange:
+    old = before.total_us if before else None
+    return BaselineChange(name, "estimated time", "us", old, now.total_us, regressed)
+
+
 def _judge_counts(
-    name: str, now: Counts, before: Counts | None, threshold: float, judgement: Judgement
+    name: str,
+    now: Counts,
+    before: Counts | None,
+    threshold: float,
+    judgement: Judgement,
+    excuse: str,
 ) -> None:
-    risen, fallen = [], []
+    risen, fallen, excused = [], [], []
     for metric, unit, by_line, old, new in _metrics(now, before):
         if old is None:
             if new:
                 judgement.changes.append(BaselineChange(name, metric, unit, None, new, False))
         elif new != old:
-            regressed = new - old > threshold * old
+            regressed = new - old > threshold * old and not excuse
             judgement.changes.append(BaselineChange(name, metric, unit, old, new, regressed))
             line = f"{metric}: {old:,} -> {new:,} ({_percent(old, new)})"
             if regressed:
@@ -102,12 +164,20 @@ def _judge_counts(
                 risen.append(by_line)
             elif new < old:
                 fallen.append(line)
-    if risen:
-        judgement.evidence += fallen
+            elif excuse:
+                excused.append(line)
+    if judgement.regressed:
+        judgement.evidence += fallen + judgement.asides
         for cost in dict.fromkeys(risen):
             judgement.evidence += _costliest_lines(now, cost)
-    elif fallen:
-        judgement.notices.append(f"{name} costs less than its baseline: {'; '.join(fallen)}")
+    elif fallen or excuse:
+        gains = "; ".join(filter(None, [excuse, *fallen, *judgement.asides]))
+        judgement.notices.append(f"{name} costs less than its baseline: {gains}")
+        if excused:
+            judgement.notices.append(
+                f"{name} passes although counts rose, since its estimate clearly fell: "
+                + "; ".join(excused)
+            )
 
 
 def _metrics(now: Counts, before: Counts | None) -> Iterator[tuple[str, str, str, int | None, int]]:

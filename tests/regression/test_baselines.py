@@ -147,7 +147,7 @@ def test_the_threshold_respects_the_spread(mean, fastest, deviation, regressed, 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("version: 1", "version: 2\nfuture: 1", "format version 2"),
+        ("version: 2", "version: 3\nfuture: 1", "format version 3"),
         ("dma_bytes:", "dma_byte:", "unknown key 'dma_byte' (did you mean 'dma_bytes'?)"),
         ("dma_bytes: 1024", "dma_bytes: lots", "`dma_bytes` must be a whole number"),
         ("        peak_psum_bytes: 0\n", "", "`peak_psum_bytes` is missing"),
@@ -184,7 +184,7 @@ def test_an_update_keeps_comments_beside_their_keys(project, monkeypatch):
     project.update(device="trn1,trn2").assert_outcomes(passed=2)
     text = baseline(project).read_text()
     assert text.count("#") == 6
-    assert "# Reviewed for release 3.\nversion: 1\n" in text
+    assert "# Reviewed for release 3.\nversion: 2\n" in text
     assert "  # The fleet.\n  trn2:\n" in text
     trn2 = text.partition("trn2:")[2]
     assert "dma_transfers: 3  # it's one in, one out\n" in trn2

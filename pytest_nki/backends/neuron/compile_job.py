@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pytest_nki.backends.neuron.compiler_estimate import compiler_estimate_us
 from pytest_nki.backends.neuron.environment import private_places, process_environment
 from pytest_nki.backends.neuron.host_faults import blame_host
 from pytest_nki.backends.neuron.leases import Lease
@@ -46,6 +47,7 @@ class Built:
     neff: Path
     report: dict[str, Any]  # what the SDK said of the outputs; empty on the documented route
     notices: list[str]
+    estimate_us: float | None
 
 
 @dataclass
@@ -94,7 +96,7 @@ class CompileJob:
             finally:
                 lease.release()
         if neff := _neff_of(attempt):
-            return Built(neff, attempt.report, notices)
+            return Built(neff, attempt.report, notices, compiler_estimate_us(attempt.artifacts))
         raise self._failure(attempt)
 
     def _attempt(self, lease: Lease | None = None) -> _Attempt:

@@ -227,7 +227,7 @@ def _interface_of(built: Built, launch: Launch) -> Interface:
             items.insert(position, None)
         reported = Layout(built.report["is_tuple"] or len(items) > len(outputs), tuple(items))
         interface = replace(interface, outputs=outputs)
-    return replace(interface, returns=Returns(statements, reported))
+    return replace(interface, returns=Returns(statements, reported), estimate_us=built.estimate_us)
 
 
 def _check_target(info: NeffInfo, launch: Launch, subject: str) -> None:

@@ -39,6 +39,7 @@ class Interface:
     outputs: tuple[NeffTensor, ...] = ()
     returns: Returns = field(default_factory=Returns)
     traced: tuple[NeffTensor, ...] = ()  # the tensors of ``returns.traced``, in its order
+    estimate_us: float | None = None  # the compiler's own, if its log has one
 
 
 @dataclass(frozen=True)

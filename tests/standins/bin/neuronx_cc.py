@@ -63,7 +63,8 @@ def main():
     neff = standin.neff_builder().build_neff(
         inputs, outputs, target=target, lnc=lnc, members=members
     )
-    Path("log-neuron-cc.txt").write_text("Compiler status PASS\n")
+    estimates = [f"Time-aware simulation time: {21500 + 1000 * core}\n" for core in range(lnc)]
+    Path("log-neuron-cc.txt").write_text("".join(estimates) + "Compiler status PASS\n")
     path = Path("sg00/graph.neff" if behaviour == "other-name" else "kernel.neff")
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(neff)
