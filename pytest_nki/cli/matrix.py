@@ -14,6 +14,7 @@ from pytest_nki.reporting.destinations import check_destinations, write_report
 from pytest_nki.reporting.html_page import render_html
 from pytest_nki.reporting.json_report import read_runs, render_json, written_by_a_run
 from pytest_nki.reporting.matrix import Matrix
+from pytest_nki.reporting.mutants import mutant_lines, mutants_in
 from pytest_nki.reporting.run_record import RunRecord
 from pytest_nki.reporting.step_summary import append_step_summary
 from pytest_nki.reporting.summary import hardware_devices, launch_lines, notices_of, verdict_of
@@ -114,6 +115,8 @@ def _lines(matrix: Matrix, limit: int | None) -> Iterator[terminal.Line]:
         yield from terminal.table_lines(matrix, limit, "--all prints them")
         yield []
     yield from map(terminal.plain_line, launch_lines(matrix.runs) + notices_of(matrix.runs))
+    if mutants := mutants_in(matrix.runs):
+        yield from mutant_lines(mutants, limit, "--all prints them")
     yield from terminal.failure_lines(matrix, limit)
     yield from terminal.problem_lines(matrix.problems, limit)
     yield terminal.plain_line(f"{'FAILED' if matrix.failed else 'OK'}: {verdict_of(matrix)}")

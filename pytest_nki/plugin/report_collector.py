@@ -13,6 +13,7 @@ import pytest
 
 from pytest_nki import __version__
 from pytest_nki.core.diagnostic import SourceLine
+from pytest_nki.core.mutants import MutantRecord
 from pytest_nki.core.plain_data import from_plain
 from pytest_nki.core.records import LaunchRecord, Outcome, TestRecord
 from pytest_nki.core.settings import Settings
@@ -35,6 +36,7 @@ class Collector:
         self.launches: list[LaunchRecord] = []  # made outside any test
         self.notices: list[str] = []
         self.problems: list[str] = []
+        self.mutants: list[MutantRecord] = []
         self.test_lines: dict[str, SourceLine] = {}  # by node id: where to annotate
         self._compile_only = settings.compile_only
         self._root = str(root)
@@ -83,6 +85,7 @@ class Collector:
             launches=list(self.launches),
             notices=list(self.notices),
             problems=list(self.problems),
+            mutants=list(self.mutants),
         )
 
     def _origin_of(self, report: pytest.TestReport) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from pytest_nki.reporting import terminal
 from pytest_nki.reporting.costs import cost_lines
 from pytest_nki.reporting.destinations import check_destinations, write_report
 from pytest_nki.reporting.matrix import Matrix
+from pytest_nki.reporting.mutants import mutant_lines
 from pytest_nki.reporting.run_record import FAILING, RunRecord
 from pytest_nki.reporting.summary import launch_lines, notices_of
 
@@ -24,6 +25,7 @@ from pytest_nki.reporting.summary import launch_lines, notices_of
 _COLLECTOR = "nki-collector"
 _MOST_ROWS = 20
 _MOST_FOLDERS = 10
+_MOST_MUTATED_LINES = 100
 # These run no test, and must not replace the reports of a run that did.
 _LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow")
 
@@ -105,11 +107,11 @@ class _Reports:
             return
         _, run = self._finished
         if self._has_news(run):
-            terminalreporter.section("NKI kernels")
-            for line in self._summary_lines(run):
-                for text, style in line:
-                    terminalreporter.write(text, **({style: True} if style else {}))
-                terminalreporter.line("")
+            _write_section(terminalreporter, "NKI kernels", self._summary_lines(run))
+        if run.mutants:
+            limit = None if self._config.get_verbosity() > 0 else _MOST_MUTATED_LINES
+            lines = mutant_lines(run.mutants, limit, "-v prints them")
+            _write_section(terminalreporter, "NKI mutants", lines)
         if _on_github():
             for command in self._annotations(run):
                 terminalreporter.line(command)
@@ -174,6 +176,16 @@ class _Reports:
                 self._written.append(path)
             except NkiError as error:
                 self._write_errors.append(error.diagnostics[0].message)
+
+
+def _write_section(
+    reporter: pytest.TerminalReporter, title: str, lines: Iterator[terminal.Line]
+) -> None:
+    reporter.section(title)
+    for line in lines:
+        for text, style in line:
+            reporter.write(text, **({style: True} if style else {}))
+        reporter.line("")
 
 
 def _on_github() -> bool:

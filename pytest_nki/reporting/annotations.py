@@ -10,6 +10,7 @@ from pytest_nki.core.records import TestRecord
 from pytest_nki.core.text import plural, printable
 from pytest_nki.reporting.markup import clipped
 from pytest_nki.reporting.matrix import Matrix
+from pytest_nki.reporting.mutants import mutants_in, survivor_texts, survivors_by_line
 from pytest_nki.reporting.run_record import FAILING, cause_of
 
 _PER_LEVEL = 10  # GitHub drops the rest of a step's annotations without a word
@@ -40,13 +41,16 @@ def annotation_lines(
                 (finding.level, place, finding.title), (finding.message, [])
             )
             tests.append(f"{test.name} on {column}")
+    for where, changes in survivors_by_line(mutants_in(matrix.runs)).items():
+        key = "warning", _place(where, root, workspace), f"mutants survived at {where}"
+        groups[key] = "\n".join(survivor_texts(changes)), []
     lines = []
     left_out = 0
     for wanted in ("error", "warning"):
         of_level = [(key, group) for key, group in groups.items() if key[0] == wanted]
         left_out += len(of_level[_PER_LEVEL:])
         for (level, place, title), (message, tests) in of_level[:_PER_LEVEL]:
-            body = f"{clipped(message, _LONGEST_MESSAGE)}\n\n{_name_tests(tests)}"
+            body = f"{clipped(message, _LONGEST_MESSAGE)}\n\n{_name_tests(tests)}".rstrip()
             title = _property(clipped(title, _LONGEST_TITLE))
             lines.append(f"::{level} {place}title={title}::{_data(body)}")
     if left_out:

@@ -9,11 +9,13 @@ from pytest_nki.reporting.markup import element, text_list
 from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.page import sections
 from pytest_nki.reporting.page.matrix_table import matrix_table
+from pytest_nki.reporting.page.mutants import surviving_mutants
 from pytest_nki.reporting.page.timelines import timelines
 from pytest_nki.reporting.summary import verdict_of
 
 # What follows the matrix, by title. A section that comes out empty is left off the page.
 _SECTIONS: dict[str, Callable[[Matrix], str]] = {
+    "Mutants": surviving_mutants,
     "Baseline changes": sections.baseline_changes,
     "Estimated timelines": timelines,
     "Notices": sections.notices,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.mutants import MutantRecord
 from pytest_nki.core.records import LaunchRecord, TestRecord
 
 HARDWARE_BACKEND = "neuron"
@@ -28,6 +29,7 @@ class RunRecord:
     launches: list[LaunchRecord] = field(default_factory=list)  # made outside any test
     notices: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # failures that belong to no kernel test
+    mutants: list[MutantRecord] = field(default_factory=list)
 
     @property
     def label(self) -> str:

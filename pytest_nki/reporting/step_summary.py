@@ -11,6 +11,7 @@ from pathlib import Path
 from pytest_nki.core.errors import setup_error
 from pytest_nki.reporting.markup import clipped, element, result_title
 from pytest_nki.reporting.matrix import Matrix
+from pytest_nki.reporting.mutants import mutants_in, score
 from pytest_nki.reporting.run_record import FAILING, reason_is_news
 from pytest_nki.reporting.summary import change_columns, launch_lines, notices_of, verdict_of
 
@@ -71,6 +72,7 @@ def _blocks(matrix: Matrix) -> Iterator[str]:
         yield f"<details><summary>{title}</summary>{body}</details>"
     yield from _rest(len(failures), _MOST_ITEMS)
     yield from _baseline_blocks(matrix)
+    yield from _mutant_blocks(matrix)
 
 
 def _matrix_table(matrix: Matrix) -> str:
@@ -99,6 +101,15 @@ def _baseline_blocks(matrix: Matrix) -> Iterator[str]:
         yield "#### Baseline changes"
         yield _table(("Test", "Ran on", "Benchmark", "Metric", "Baseline", "Now", "Change"), rows)
         yield from _rest(len(changes), _MOST_ITEMS)
+
+
+def _mutant_blocks(matrix: Matrix) -> Iterator[str]:
+    if mutants := mutants_in(matrix.runs):
+        yield f"#### Mutants\n\n{score(mutants)}"
+    if survivors := [each for each in mutants if each.outcome == "survived"]:
+        rows = [map(_code, (str(each.location), each.change, each.gap)) for each in survivors]
+        yield _table(("Line", "Change that survived", "Likely gap"), rows[:_MOST_ITEMS])
+        yield from _rest(len(survivors), _MOST_ITEMS)
 
 
 def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
