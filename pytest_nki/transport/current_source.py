@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from pytest_nki.core.errors import setup_error
+from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.transport.definitions import Definition
 from pytest_nki.transport.origins import INSTALL_FOLDERS
 from pytest_nki.transport.packed import Node, PackedCall
@@ -27,7 +27,7 @@ def unpack_on_current_source(packed: PackedCall, old_root: Path, root: Path) -> 
     search_path = sys.path[:]
     try:
         with rebuilding(packed):
-            rebuilder = _CurrentRebuilder(packed)
+            rebuilder = ImportingRebuilder(packed)
             folders = [str(root / each) for each in rebuilder.import_folders(old_root)]
             sys.path[:0] = dict.fromkeys([*folders, str(root)])
             importlib.invalidate_caches()
@@ -37,7 +37,9 @@ def unpack_on_current_source(packed: PackedCall, old_root: Path, root: Path) -> 
         sys.path[:] = search_path
 
 
-class _CurrentRebuilder(Rebuilder):
+class ImportingRebuilder(Rebuilder):
+    """Takes the code from whatever modules an import finds."""
+
     def import_folders(self, old_root: Path) -> Iterator[Path]:
         """The folders, relative to the root if below it, from which the modules were imported."""
         for number in self.numbers_of("module"):
@@ -60,7 +62,7 @@ class _CurrentRebuilder(Rebuilder):
         return built
 
     def build_module(self, number: int, node: Node) -> ModuleType:
-        return _import(node["name"])
+        return import_module(node["name"])
 
     def build_cell(self, number: int, node: Node) -> Any:
         cell = self.built[number] = super().build_cell(number, node)
@@ -69,7 +71,7 @@ class _CurrentRebuilder(Rebuilder):
         return cell
 
     def build_class(self, number: int, node: Node) -> Any:
-        current = follow_path(_import(node["module"]), node["qualname"])
+        current = follow_path(import_module(node["module"]), node["qualname"])
         return current if isinstance(current, type) else super().build_class(number, node)
 
     def build_function(self, number: int, node: Node) -> Any:
@@ -89,19 +91,24 @@ class _CurrentRebuilder(Rebuilder):
     def source_of(self, number: int) -> tuple[Definition, str, list[str]]:
         """For a function that no name leads to: the one in the same place in today's file."""
         old, module = super().source_of(number)[0], self.decode(self.nodes[number]["module"])
-        file = read_source(module.__file__, vars(module))
+        file = read_source(self.file_of(module), vars(module))
         named = file.definitions_named(old.name) if file else []
         found = [each for each in named if list(each.scopes) == list(old.scopes)]
         if len(found) > 1:
             old_text = old.text(super().source_of(number)[2])
             found = [each for each in found if file and each.text(file.lines) == old_text][:1]
         if not file or not found:
-            name = self.nodes[number]["qualname"]
-            raise setup_error("bad-argument", f"cannot find {name} in {module.__file__}", _ADVICE)
+            raise self.absent(self.nodes[number]["qualname"], module)
         return found[0], file.path, file.lines
 
+    def file_of(self, module: ModuleType) -> str:
+        return str(module.__file__)
 
-def _import(name: str) -> ModuleType:
+    def absent(self, name: str, module: ModuleType) -> NkiSetupError:
+        return setup_error("bad-argument", f"cannot find {name} in {module.__file__}", _ADVICE)
+
+
+def import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except KeyboardInterrupt:
