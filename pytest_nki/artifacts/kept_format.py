@@ -67,7 +67,7 @@ class KeptMismatch:
     number: int
     label: str
     rtol: float
-    atol: float
+    atol: float | None  # None: the default
     equal_nan: bool
     origin: Origin | None  # None: the test computed what it compared
 

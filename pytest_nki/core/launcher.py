@@ -24,7 +24,7 @@ class Mismatch:
     actual: "np.ndarray[Any, Any]"
     expected: "np.ndarray[Any, Any]"
     rtol: float
-    atol: float
+    atol: float | None  # None: the default, which varies with the expected values
     equal_nan: bool
     record: MismatchRecord
 

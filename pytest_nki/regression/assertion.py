@@ -18,8 +18,8 @@ def assert_close(
     """Fail unless ``|actual - expected| <= atol + rtol * |expected|`` for every element.
 
     Both sides are arrays, CPU tensors or numbers, or tuples and dicts of them. ``rtol`` defaults
-    by the dtype of ``actual``, and ``atol`` to ``rtol`` times the root mean square of
-    ``expected``, but at most ``rtol``. Integers are compared exactly, and nothing is broadcast.
+    by the dtype of ``actual``, and ``atol`` by ``rtol`` and the size of the expected values
+    around each element. Integers are compared exactly, and nothing is broadcast.
     """
     __tracebackhide__ = True
     enforce(compare(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, lnc=last_lnc()))

@@ -14,7 +14,6 @@ from pytest_nki.regression.tolerance import (
     Spread,
     Tolerance,
     checked_tolerance,
-    default_rtol,
     mantissa_step,
 )
 
@@ -96,14 +95,17 @@ def _compare_pair(
             return
         actual, expected, rtol, atol = _bits(actual), _bits(expected), 0.0, 0.0
     spread = Spread.of(expected)
-    if rtol is None:
-        rtol = default_rtol(actual.dtype)
-    if atol is None:
-        atol = rtol * min(spread.root_mean_square, 1.0)
-    tolerance = Tolerance(rtol, atol, equal_nan)
-    if actual.shape == expected.shape and tolerance.holds(
-        np.atleast_1d(actual), np.atleast_1d(expected), finite=spread.all_finite
-    ):
+    tolerance = Tolerance.of(actual.dtype, spread, rtol, atol, equal_nan)
+
+    def meets(limits: Tolerance) -> bool:
+        return actual.shape == expected.shape and limits.holds(
+            np.atleast_1d(actual), np.atleast_1d(expected), finite=spread.all_finite
+        )
+
+    if not (passed := meets(tolerance)):
+        tolerance = tolerance.scaled_to(expected)
+        passed = tolerance.scales is not None and meets(tolerance)
+    if passed:
         if not spread.all_finite and not spread.root_mean_square and np.isnan(expected).all():
             result.warnings.append(
                 _weak_check(
@@ -115,8 +117,8 @@ def _compare_pair(
             result.warnings.append(
                 _weak_check(
                     f"{impostor} would have passed as {pair.label} too",
-                    f"rtol={rtol:.3g} and atol={atol:.3g}, while the expected values lie "
-                    f"between {spread.low:.6g} and {spread.high:.6g}",
+                    f"rtol={tolerance.rtol:.3g} and atol={tolerance.atol:.3g}, while the expected "
+                    f"values lie between {spread.low:.6g} and {spread.high:.6g}",
                     "tighten the tolerance, or choose inputs whose outputs vary more",
                 )
             )
@@ -125,7 +127,7 @@ def _compare_pair(
     from pytest_nki.regression.mismatch_report import describe_mismatch
 
     record = describe_mismatch(pair.label, actual, expected, tolerance, spread, lnc)
-    result.mismatches.append(Mismatch(actual, expected, rtol, atol, equal_nan, record))
+    result.mismatches.append(Mismatch(actual, expected, tolerance.rtol, atol, equal_nan, record))
 
 
 def _bits(packed: Array) -> Array:

@@ -1,7 +1,7 @@
 """Where and by how much two arrays of one shape differ."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,33 +27,55 @@ class Difference:
 
     actual: Array
     expected: Array
-    tolerance: Tolerance
+    limits: Tolerance
     spread: Spread  # of the expected values
     wrong: Array  # a mask
     count: int
     not_finite: int  # wrong elements with a NaN or an infinity on either side
     largest_error: float  # among the other wrong elements
+    relative_l2: float | None  # of all finite elements; None if the expected ones are zero
     worst: Array  # positions, furthest over the limit first
     sample: Array  # positions of wrong elements, from all over the array
 
+    @property
+    def tolerance(self) -> Tolerance:
+        """For the search for patterns, which moves values about."""
+        return self.limits.uniform
+
+    def index_of(self, positions: Array) -> tuple[Array, ...]:
+        return np.unravel_index(positions, self.wrong.shape)
+
     def values_at(self, positions: Array) -> tuple[Array, Array]:
-        index = np.unravel_index(positions, self.wrong.shape)
+        index = self.index_of(positions)
         return self.actual[index], self.expected[index]
+
+    def limits_at(self, positions: Array) -> Array:
+        index = self.index_of(positions)
+        return self.limits.limit(self.expected[index], index)
+
+    def within(self, box: tuple[slice, ...]) -> "Difference":
+        """The difference in a part that holds a wrong element."""
+        limits, scales = self.limits, self.limits.scales
+        if scales:
+            limits = replace(limits, scales=scales.within(box))
+        return measure(self.actual[box], self.expected[box], limits, self.spread)
 
 
 def measure(actual: Array, expected: Array, tolerance: Tolerance, spread: Spread) -> Difference:
     wrong = np.zeros(actual.shape, bool)
     start = count = not_finite = 0
-    largest_error = 0.0
+    largest_error = squared_error = 0.0
     worst: list[tuple[float, int]] = []  # (-excess, position)
     samples = []
     for block in blocks(actual.shape):
         got, wanted = actual[block], expected[block]
         if tolerance.is_within_atol(got, wanted):
+            squared_error += _squares(got - wanted)
             start += got.size
             continue
-        error, limit = distance(got, wanted), tolerance.limit(wanted)
-        bad = ~(error <= limit if spread.all_finite else tolerance.right(got, wanted))
+        error, limit = distance(got, wanted), tolerance.limit(wanted, block)
+        squared_error += _squares(error)
+        bad = ~(error <= limit if spread.all_finite else tolerance.right(got, wanted, block))
         wrong[block] = bad
         if found := int(np.count_nonzero(bad)):
             count += found
@@ -83,9 +105,20 @@ def measure(actual: Array, expected: Array, tolerance: Tolerance, spread: Spread
         count,
         not_finite,
         largest_error,
+        math.sqrt(squared_error) / spread.norm if 0 < spread.norm < math.inf else None,
         worst=np.array([position for _, position in worst]),
         sample=np.concatenate(samples),
     )
+
+
+def _squares(errors: Array) -> float:
+    flat = errors.reshape(-1)
+    total = float(np.einsum("i,i", flat, flat))
+    # The squares of a narrower type may also have underflowed.
+    if not 1e-20 < total < math.inf and flat.any():
+        flat = widened(flat[np.isfinite(flat)])
+        total = float(np.einsum("i,i", flat, flat))
+    return total
 
 
 def evenly(items: Array, most: int) -> Array:

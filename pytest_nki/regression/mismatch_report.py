@@ -12,11 +12,12 @@ from pytest_nki.regression.patterns.layout import find_transposed
 from pytest_nki.regression.patterns.pattern import Pattern
 from pytest_nki.regression.patterns.search import find_patterns
 from pytest_nki.regression.tile_map import TileMap
-from pytest_nki.regression.tolerance import Spread, Tolerance, distance, mantissa_step
+from pytest_nki.regression.tolerance import Spread, Tolerance, distance, mantissa_step, widened
 
 INDENT = "   "
 
 _SMALLEST_MAPPED = 16
+_NEAR_ZERO = 16  # times smaller than the value at which rtol allows as much as atol
 
 
 def describe_mismatch(
@@ -28,7 +29,7 @@ def describe_mismatch(
     lnc: int | None,
 ) -> MismatchRecord:
     if actual.shape != expected.shape:
-        return _describe_shapes(label, actual, expected, tolerance)
+        return _describe_shapes(label, actual, expected, tolerance.uniform)
     difference = measure(np.atleast_1d(actual), np.atleast_1d(expected), tolerance, spread)
     patterns = find_patterns(difference, lnc)
     tile_map = TileMap.of(difference.wrong)
@@ -47,7 +48,7 @@ def describe_mismatch(
         report=_report(counts, patterns, evidence),
         shape=list(actual.shape),
         heat_map=tile_map.shares,
-        cell_shape=[tile_map.cell_rows, tile_map.cell_columns],
+        cell_shape=tile_map.cell_shape,
         pattern=patterns[0].name if patterns else None,
     )
 
@@ -77,7 +78,7 @@ def _would_broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
 def _report(headline: str, patterns: list[Pattern], evidence: list[str]) -> str:
     lines = [f"pattern: {pattern.finding}" for pattern in patterns]
     lines += evidence
-    lines += [f"help: {pattern.advice}" for pattern in patterns]
+    lines += [f"help: {pattern.advice}" for pattern in patterns if pattern.advice]
     return "\n".join([headline, *(INDENT + line for line in lines)])
 
 
@@ -91,7 +92,10 @@ def _allowed(difference: Difference) -> str:
     rtol, atol = difference.tolerance.rtol, difference.tolerance.atol
     if not rtol and not atol:
         return "allowed: no difference (rtol=0, atol=0)"
-    return f"allowed: atol + rtol * |expected|, with rtol={rtol:.3g} and atol={atol:.3g}"
+    line = f"allowed: atol + rtol * |expected|, with rtol={rtol:.3g} and atol={atol:.3g}"
+    if difference.limits.scales:
+        line += " where values are of typical size"
+    return line
 
 
 def _error_sizes(difference: Difference) -> list[str]:
@@ -99,10 +103,11 @@ def _error_sizes(difference: Difference) -> list[str]:
     actual, expected = difference.values_at(difference.sample)
     if difference.not_finite < difference.count:
         line = f"error: up to {difference.largest_error:.4g}"
-        if is_float(dtype):
-            steps = ulps(actual, expected, dtype)
-            if len(steps := steps[np.isfinite(steps)]):
-                line += f"; typically {_steps(float(np.median(steps)))} ULPs of {dtype_name(dtype)}"
+        if difference.relative_l2 is not None:
+            line += f"; relative L2 error {difference.relative_l2:.3g}"
+        steps = _ulps_at(difference, difference.sample)
+        if 2 * len(steps := steps[np.isfinite(steps)]) > len(actual):
+            line += f"; typically {_steps(float(np.median(steps)))} ULPs of {dtype_name(dtype)}"
         lines.append(line)
     if difference.not_finite:
         line = f"NaN or infinity: in {difference.not_finite:,} of the wrong elements"
@@ -112,18 +117,30 @@ def _error_sizes(difference: Difference) -> list[str]:
     return lines
 
 
+def _ulps_at(difference: Difference, positions: Array) -> Array:
+    """NaN near zero and for values far apart, where the count says only how dense floats are."""
+    actual, expected = difference.values_at(positions)
+    if not is_float(actual.dtype):
+        return np.full(len(positions), np.nan)
+    limits, ratio = difference.limits, widened(actual) / widened(expected)
+    relative_limit = (limits.rtol or mantissa_step(actual.dtype)) * np.abs(widened(expected))
+    near_zero = _NEAR_ZERO * relative_limit < limits.atol_at(difference.index_of(positions))
+    meaningful = (ratio >= 0.5) & (ratio <= 2) & ~near_zero
+    return np.where(meaningful, ulps(actual, expected, actual.dtype), np.nan)
+
+
 def _worst(difference: Difference, ndim: int) -> list[str]:
     actual, expected = difference.values_at(difference.worst)
-    indices = np.transpose(np.unravel_index(difference.worst, difference.wrong.shape))
+    indices = np.transpose(difference.index_of(difference.worst))
     columns = {
         "worst at": [str(index[:ndim].tolist()) for index in indices],
         "actual": _numbers(actual),
         "expected": _numbers(expected),
         "error": [f"{error:.4g}" for error in distance(actual, expected)],
-        "allowed": [f"{limit:.4g}" for limit in difference.tolerance.limit(expected)],
+        "allowed": [f"{limit:.4g}" for limit in difference.limits_at(difference.worst)],
     }
-    if is_float(actual.dtype):
-        columns["ULPs"] = [_steps(float(each)) for each in ulps(actual, expected, actual.dtype)]
+    if np.isfinite(steps := _ulps_at(difference, difference.worst)).any():
+        columns["ULPs"] = [_steps(float(each)) for each in steps]
     table = [[title, *cells] for title, cells in columns.items()]
     widths = [max(map(len, column)) for column in table]
     return [

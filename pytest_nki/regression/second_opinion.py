@@ -7,7 +7,7 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launcher import Mismatch
-from pytest_nki.regression.tolerance import Tolerance
+from pytest_nki.regression.comparison import compare
 
 
 def second_opinion(mismatch: Mismatch, emulate: Callable[[], Array]) -> str:
@@ -22,9 +22,8 @@ def second_opinion(mismatch: Mismatch, emulate: Callable[[], Array]) -> str:
 
     def agrees(left: Array, right: Array, equal_nan: bool) -> bool:
         left, right = np.atleast_1d(left), np.atleast_1d(right)
-        tolerance = Tolerance(mismatch.rtol, mismatch.atol, equal_nan)
-        with np.errstate(all="ignore"):
-            return left.shape == right.shape and tolerance.holds(left, right)
+        rtol, atol = mismatch.rtol, mismatch.atol
+        return compare(left, right, rtol=rtol, atol=atol, equal_nan=equal_nan).passed
 
     with_reference = agrees(emulated, mismatch.expected, mismatch.equal_nan)
     with_device = agrees(mismatch.actual, emulated, equal_nan=True)

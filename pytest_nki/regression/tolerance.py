@@ -3,13 +3,16 @@
 import math
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array, DType, dtype_name, is_float
 from pytest_nki.core.errors import setup_error
+
+if TYPE_CHECKING:
+    from pytest_nki.regression.scales import Scales
 
 # Work is done in float64, on blocks small enough to stay in the processor's cache.
 BLOCK_ELEMENTS = 16_000
@@ -73,6 +76,7 @@ class Spread:
     low: float
     high: float
     root_mean_square: float
+    norm: float
     all_finite: bool
 
     @classmethod
@@ -90,8 +94,10 @@ class Spread:
                 squares += block_squares
                 finite += wide.size
         if not finite:
-            return cls(0.0, 0.0, 0.0, all_finite=values.size == 0)
-        return cls(low, high, math.sqrt(squares / finite), all_finite=finite == values.size)
+            return cls(0.0, 0.0, 0.0, 0.0, all_finite=values.size == 0)
+        return cls(
+            low, high, math.sqrt(squares / finite), math.sqrt(squares), finite == values.size
+        )
 
 
 def distance(actual: Array, expected: Array) -> Array:
@@ -125,17 +131,55 @@ class Tolerance:
     rtol: float
     atol: float
     equal_nan: bool = False
+    # Where the expected values are large, atol rises to this share of their scale.
+    scales: "Scales | None" = None
+    share: float = 0.0
 
-    def limit(self, expected: Array) -> Array:
+    @classmethod
+    def of(
+        cls, dtype: DType, spread: Spread, rtol: float | None, atol: float | None, equal_nan: bool
+    ) -> "Tolerance":
+        """Fill in the defaults for an output of ``dtype``. The default atol is not yet scaled."""
+        if rtol is None:
+            rtol = default_rtol(dtype)
+        if atol is None:
+            # A kernel in a 16-bit type rounds its own tiles to it too, several times over.
+            more = min(rtol, default_rtol(dtype)) if dtype.itemsize == 2 else 0.0
+            return cls(rtol, rtol * min(spread.root_mean_square, 1.0), equal_nan, share=rtol + more)
+        return cls(rtol, atol, equal_nan)
+
+    def scaled_to(self, expected: Array) -> "Tolerance":
+        """The whole tolerance. It only ever allows more, so most checks pass without this work."""
+        if not self.share or not expected.size:
+            return self
+        from pytest_nki.regression.scales import Scales
+
+        return replace(self, scales=Scales.of(np.atleast_1d(expected)))
+
+    @property
+    def uniform(self) -> "Tolerance":
+        """With a typical atol for every element, for values that are not in their own places."""
+        typical = self.share * self.scales.typical if self.scales else 0.0
+        return Tolerance(self.rtol, max(self.atol, typical), self.equal_nan)
+
+    def atol_at(self, index: Any) -> Array | float:
+        if self.scales is None:
+            return self.atol
+        return np.maximum(self.atol, self.share * self.scales.at(index))
+
+    def limit(self, expected: Array, index: Any = ...) -> Array:
+        """The error allowed in ``expected``, which lies at ``index`` of the whole array."""
         allowed = widened(expected)
         np.abs(allowed, out=allowed)
         allowed *= self.rtol
-        allowed += self.atol
+        allowed += self.atol_at(index)
         return allowed
 
-    def right(self, actual: Array, expected: Array, *, finite: bool = False) -> Array:
+    def right(
+        self, actual: Array, expected: Array, index: Any = ..., *, finite: bool = False
+    ) -> Array:
         """Which elements of one block pass. ``finite`` promises that ``expected`` is."""
-        passes: Array = distance(actual, expected) <= self.limit(expected)
+        passes: Array = distance(actual, expected) <= self.limit(expected, index)
         if finite:
             return passes
         wide_actual, wide_expected = widened(actual), widened(expected)
@@ -155,6 +199,6 @@ class Tolerance:
     def holds(self, actual: Array, expected: Array, *, finite: bool = False) -> bool:
         return all(
             self.is_within_atol(actual[block], expected[block])
-            or self.right(actual[block], expected[block], finite=finite).all()
+            or self.right(actual[block], expected[block], block, finite=finite).all()
             for block in blocks(actual.shape)
         )

@@ -114,8 +114,8 @@ def test_attention_cte_with_a_cached_prefix_and_a_sink(nki_run, library, random)
     "options", [{}, {"use_causal_mask": True}, {"use_causal_mask": True, "sliding_window": 128}]
 )
 def test_attention_bwd(nki_run, library, random, options):
-    q, dy = random.normal(2, 1, 4, 64, 512, dtype=F32)
-    k, v = random.normal(2, 1, 2, 64, 512, dtype=F32)
+    q, dy = random.normal(2, 1, 4, 64, 512)
+    k, v = random.normal(2, 1, 2, 64, 512)
     output, log_sums, _ = run_reference(
         library("core.attention.attention_bwd_torch.compute_o_lse"),
         q=q,
@@ -130,7 +130,7 @@ def test_attention_bwd(nki_run, library, random, options):
         q_ref=q,
         k_ref=k,
         v_ref=v,
-        o_ref=output.numpy(),
+        o_ref=output.numpy().astype(BF16),
         dy_ref=dy,
         lse_ref=log_sums.contiguous().numpy(),
         mixed_precision=True,
@@ -250,10 +250,10 @@ def test_transformer_tkg_on_one_rank(nki_run, library, random):
     angles = random.normal(size // 2, 1, 1, dtype=F32)
 
     def per_layer(*shape, fan_in=1):
-        return list(random.weights(2, *shape, fan_in=fan_in, dtype=F32))
+        return list(random.weights(2, *shape, fan_in=fan_in))
 
     arguments = {
-        "X": random.normal(1, 1, hidden, dtype=F32),
+        "X": random.normal(1, 1, hidden),
         "W_qkvs": per_layer(hidden, size * (heads + 2), fan_in=hidden),
         "W_outs": per_layer(heads * size, hidden, fan_in=heads * size),
         "W_gates": per_layer(hidden, inner, fan_in=hidden),
@@ -263,8 +263,8 @@ def test_transformer_tkg_on_one_rank(nki_run, library, random):
         "W_gamma_mlps": per_layer(1, hidden),
         "K_caches": per_layer(1, 1, size, context),
         "V_caches": per_layer(1, 1, context, size),
-        "RoPE_cos": np.cos(angles),
-        "RoPE_sin": np.sin(angles),
+        "RoPE_cos": np.cos(angles).astype(BF16),
+        "RoPE_sin": np.sin(angles).astype(BF16),
         # The reference reshapes the mask where it should transpose it, so only a full one agrees.
         "mask_cache": np.ones((context, 1, heads, 1), np.uint8),
         "mask_active": np.ones((1, 1, heads, 1), np.uint8),

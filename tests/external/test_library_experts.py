@@ -161,15 +161,15 @@ def test_moe_tkg_in_mx_needs_views_and_clamps(
 
 @pytest.mark.parametrize("all_experts", [False, True])
 def test_moe_block_tkg(nki_run, library, random, all_experts):
-    gate_up, down = _expert_weights(random, experts=8, hidden=512, inner=128, dtype=F32)
+    gate_up, down = _expert_weights(random, experts=8, hidden=512, inner=128)
     check(
         nki_run,
         library("core.moe_block.moe_block_tkg.moe_block_tkg"),
         library("core.moe_block.moe_block_tkg_torch.moe_block_tkg_torch_ref"),
-        inp=random.normal(4, 1, 512, dtype=F32),
-        gamma=random.normal(1, 512, dtype=F32),
-        router_weights=random.weights(512, 8, fan_in=512, dtype=F32),
-        router_mm_dtype=nl.float32,
+        inp=random.normal(4, 1, 512),
+        gamma=random.normal(1, 512),
+        router_weights=random.weights(512, 8, fan_in=512),
+        router_mm_dtype=nl.bfloat16,
         expert_gate_up_weights=gate_up,
         expert_down_weights=down,
         top_k=2,
@@ -229,13 +229,14 @@ def _moe_cte(nki_run, library, random, implementation, k, dtype, skip_padding=Fa
     [("shard_on_block", 1, False), ("shard_on_block", 2, True), ("shard_on_i", 2, False)],
 )
 def test_moe_cte(nki_run, library, random, implementation, k, skip_padding):
-    outputs = _moe_cte(nki_run, library, random, implementation, k, F32, skip_padding)
+    dtype = BF16 if k > 1 else F32  # the last test of this file shows why
+    outputs = _moe_cte(nki_run, library, random, implementation, k, dtype, skip_padding)
     assert_matches(*outputs, BF16_RTOL)
 
 
 def test_moe_cte_with_a_dynamic_loop_puts_a_barrier_on_a_tile(nki_run, library, random):
     with pytest.warns(NkiWarning, match="`data` of core_barrier should be in shared HBM"):
-        outputs = _moe_cte(nki_run, library, random, "shard_on_i_hybrid", 2, F32)
+        outputs = _moe_cte(nki_run, library, random, "shard_on_i_hybrid", 2, BF16)
     assert_matches(*outputs, BF16_RTOL)
 
 

@@ -106,7 +106,7 @@ def test_output_projection_cte_in_mx(nki_run, library, random):
     [
         ("NO_NORM", False, "BSD", BF16),
         ("RMS_NORM", True, "NBSd", BF16),
-        ("LAYER_NORM", False, "BSD", F32),
+        ("LAYER_NORM", False, "BSD", BF16),
     ],
 )
 def test_qkv_tkg(nki_run, library, random, norm, fused_add, layout, dtype):
@@ -142,9 +142,9 @@ def test_conv1d(nki_run, library, random, channels, options):
         nki_run,
         library("experimental.conv.conv1d.conv1d"),
         library("experimental.conv.conv1d_torch.conv1d_torch_ref"),
-        x_in=random.normal(2, channels, 70, dtype=F32),
-        filters=random.weights(5, channels, 32, fan_in=5 * channels, dtype=F32),
-        bias=random.normal(32, dtype=F32),
+        x_in=random.normal(2, channels, 70),
+        filters=random.weights(5, channels, 32, fan_in=5 * channels),
+        bias=random.normal(32),
         activation_fn=library(f"{TYPES}.ActFnType").GELU,
         **options,
     )

@@ -122,6 +122,47 @@ def test_the_report_has_counts_worst_elements_ulps_and_a_map():
     assert lines[-2:] == ["rows 0:128 1" + "." * 31, "rows 128:256 " + "." * 31 + "1"]
 
 
+def test_the_relative_l2_error_counts_right_elements_too():
+    expected = np.tile(np.float32([3, -4]), 20_000)
+    actual = expected + np.float32(2**-17)
+    actual[0] = 3.01
+    wanted = np.linalg.norm(actual.astype(float) - expected) / (5 * 20_000**0.5)
+    assert f"relative L2 error {wanted:.3g}" in failure(actual, expected)
+    assert "L2" not in failure(actual, 0 * expected)
+
+
+@pytest.mark.parametrize(("got", "wanted"), [(0, 4), (-1e-3, 1e-3), (1.5e-3, 1e-3)])
+def test_no_ulps_are_counted_near_or_across_zero(got, wanted):
+    assert "ULP" not in failure(np.float32([got, 9]), np.float32([wanted, 9]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "wrong", "marked"),
+    [
+        ((3, 200, 8), np.s_[1], ["[1:2, 0:128]", "[1:2, 128:200]"]),
+        ((5, 24, 8), np.s_[3], ["[3:4, 0:24]"]),
+        ((3, 7, 5, 8), np.s_[1, 6], ["[1:2, 6:7, 0:5]"]),
+        ((40, 3, 8), np.s_[4:8], ["[4:8, 0:3]"]),
+    ],
+)
+def test_a_line_of_the_map_stays_within_its_slices(shape, wrong, marked):
+    actual = np.zeros(shape)
+    actual[wrong] = 1
+    lines = [line for line in failure(actual, np.zeros(shape)).splitlines() if "     [" in line]
+    cells = dict(line.replace(" ", "").split("]") for line in lines)
+    wanted = {label.replace(" ", "")[:-1]: "#" * 8 for label in marked}
+    assert {label: row for label, row in cells.items() if row != "." * 8} == wanted
+
+
+def test_loops_and_stores_are_suspected_only_where_nothing_was_written():
+    actual = VALUES.copy()
+    actual[128:] = VALUES[:128] ** 2
+    assert "only the first tile is right" in (report := failure(actual, VALUES))
+    assert "help:" not in report
+    actual[128:] = 0
+    assert "help: check that the loop covers every tile" in failure(actual, VALUES)
+
+
 def test_the_heat_map_holds_the_share_of_each_cell():
     actual = VALUES.copy()
     actual[128:192, :4] += 1

@@ -170,14 +170,15 @@ def find_lost_precision(difference: Difference) -> Pattern | None:
 
 
 def find_rounding_noise(difference: Difference) -> Pattern | None:
-    dtype, tolerance = difference.actual.dtype, difference.tolerance
+    dtype = difference.actual.dtype
     if not is_float(dtype) or difference.not_finite:
         return None
-    actual, expected = difference.values_at(np.concatenate([difference.worst, difference.sample]))
+    positions = np.concatenate([difference.worst, difference.sample])
+    actual, expected = difference.values_at(positions)
     error = distance(actual, expected)
-    excess = float((error / tolerance.limit(expected)).max())
+    excess = float((error / difference.limits_at(positions)).max())
     # A wide tolerance, narrowly missed, is no sign of rounding.
-    scale = np.abs(widened(expected)) + difference.spread.root_mean_square
+    scale = np.abs(widened(expected)) + _scale_at(difference, positions)
     share = min(_JUST_OVER * max(mantissa_step(dtype), _BFLOAT16_STEP), _LARGEST_ROUNDING)
     small = (error <= share * scale).all()
     advice = (
@@ -192,6 +193,13 @@ def find_rounding_noise(difference: Difference) -> Pattern | None:
         finding = f"rounding noise: the errors are in the last bits of {dtype_name(dtype)}"
         return Pattern("rounding-noise", finding, "the tolerance is tighter than the type allows")
     return None
+
+
+def _scale_at(difference: Difference, positions: Array) -> Array | float:
+    scales = difference.limits.scales
+    return (
+        scales.at(difference.index_of(positions)) if scales else difference.spread.root_mean_square
+    )
 
 
 def _up(ratio: float) -> str:

@@ -10,7 +10,7 @@ ENOUGH_ELEMENTS = 8
 class Pattern:
     name: str  # stable, for the JSON report
     finding: str  # what the data shows
-    advice: str  # where such a bug usually is
+    advice: str  # where such a bug usually is, if the data points anywhere
 
 
 def slices_along(axis: int, ndim: int) -> str:

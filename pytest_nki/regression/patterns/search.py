@@ -1,6 +1,8 @@
 """Tries every pattern on a difference. Each is claimed only if the data fits it."""
 
-from pytest_nki.regression.difference import Difference, measure
+from dataclasses import replace
+
+from pytest_nki.regression.difference import Difference
 from pytest_nki.regression.patterns import arithmetic, layout
 from pytest_nki.regression.patterns.blanks import find_blank
 from pytest_nki.regression.patterns.pattern import Pattern
@@ -16,11 +18,13 @@ def find_patterns(difference: Difference, lnc: int | None) -> list[Pattern]:
     where = [region.pattern] if region else []
     if blank:
         return [*where, blank]
+    # Wrong values were computed and stored there, so nothing suggests a loop or a store.
+    if region and region.pattern.name != "ragged-edge":
+        where = [replace(region.pattern, advice="")]
     if everywhere := _throughout(difference):
         return [everywhere, *where]
     if region and region.index:
-        actual, expected = difference.actual[region.index], difference.expected[region.index]
-        inside = _throughout(measure(actual, expected, difference.tolerance, difference.spread))
+        inside = _throughout(difference.within(region.index))
         # The positions in a finding about rows would count from the start of the region.
         if inside and not inside.name.startswith("rows-"):
             return [*where, Pattern(inside.name, f"there, {inside.finding}", inside.advice)]
