@@ -11,13 +11,16 @@ from pytest_nki.core.errors import NkiCompileError, NkiError, setup_error
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.nesting import named_leaves
+from pytest_nki.core.ranks import check_agreement, launch_of_rank, rank_count
 from pytest_nki.core.records import TensorRecord
 
 _NEAREST_DEVICE_DTYPE = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
 
 def check_launch(launch: Launch) -> None:
-    for parameter, value in _by_parameter(launch).items():
+    if rank_count(launch):
+        check_agreement(launch)
+    for parameter, value in _by_parameter(launch_of_rank(launch, 0)).items():
         for name, leaf in named_leaves(value, parameter):
             if isinstance(leaf, np.ndarray):
                 _check_dtype(name, leaf)

@@ -130,7 +130,10 @@ class Runner:
                 # Each test adds its own trailer to the diagnostics, so it gets copies.
                 known = self._unusable[launch.device.name].diagnostics
                 raise NkiSetupError(*copy.deepcopy(known))
-            result = self.backend(name).run(launch)
+            backend = self.backend(name)
+            if launch.kernel and launch.kernel.ranks and not getattr(backend, "runs_ranks", False):
+                raise setup_error("backend-unavailable", f"the {name} back end runs only one rank")
+            result = backend.run(launch)
         except NkiError as error:
             result = LaunchResult(diagnostics=error.diagnostics)
         if executes and launch.options.fail_on_nan and not result.errors:

@@ -17,6 +17,7 @@ from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult, TensorSpec
 from pytest_nki.core.nesting import named_leaves
+from pytest_nki.core.ranks import launch_of_rank
 from pytest_nki.core.settings import Settings
 
 # Not NRT_EXEC_OOB: AWS does not say how, or whether, the simulator reports a bad index.
@@ -27,6 +28,7 @@ _INDIRECT = re.compile(r"indirect|oob_mode|vector_offset|scalar_offset", re.IGNO
 
 class SimulatorBackend:
     name = "simulator"
+    runs_ranks = True
 
     def __init__(self) -> None:
         self._sdk = Sdk()
@@ -60,12 +62,15 @@ class SimulatorBackend:
         environment = process_environment(python, compile_variables(launch))
         outputs = self._caller.call(launch, python, environment, details, launch.options.timeout)
         tensors: list[Any] = [
-            leaf for _, leaf in named_leaves(outputs) if isinstance(leaf, np.ndarray)
+            leaf
+            for _, leaf in named_leaves(outputs[0] if launch.kernel.ranks else outputs)
+            if isinstance(leaf, np.ndarray)
         ]
         return LaunchResult(
             outputs if executes else None,
             input_specs={
-                name: TensorSpec(a.shape, a.dtype) for name, a in arrays_of(launch).items()
+                name: TensorSpec(a.shape, a.dtype)
+                for name, a in arrays_of(launch_of_rank(launch, 0)).items()
             },
             output_specs={
                 f"output_{n}": TensorSpec(a.shape, a.dtype) for n, a in enumerate(tensors)

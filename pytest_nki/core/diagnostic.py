@@ -7,7 +7,7 @@ from typing import Literal
 
 from pytest_nki.core.codes import COMPILE_CODES, SETUP_CODES
 from pytest_nki.core.status import NrtStatus
-from pytest_nki.core.text import printable
+from pytest_nki.core.text import printable, ranks_in_words
 
 Phase = Literal["setup", "compile", "runtime"]
 Severity = Literal["error", "warning"]
@@ -59,6 +59,7 @@ class Diagnostic:
     kept: str = ""
     replay: str = ""
     underlying: str = ""  # the status that the log's wording stands for, if it is not `code`
+    ranks: list[int] = field(default_factory=list)  # that it happened on, if there are several
 
     @classmethod
     def of(
@@ -104,7 +105,7 @@ class Diagnostic:
             lines.append(f"  --> {where}" + (f" in {where.function}" if where.function else ""))
             if where.text:
                 lines.append(f"   {where.line} | {where.text}")
-        details = list(self.evidence)
+        details = [f"on {ranks_in_words(self.ranks)}"] * bool(self.ranks) + self.evidence
         if self.count > 1:
             details.append(f"this happened {self.count:,} times; the first is shown")
         details += [f"note: {note}" for note in self.notes]

@@ -20,6 +20,7 @@ class Kernel:
     legacy: bool = False  # written for neuronxcc.nki
     grid: tuple[Any, ...] = ()  # a legacy SPMD grid, as plain data
     directives: tuple[Directive, ...] = field(default=(), hash=False)
+    ranks: int = 0  # if set, it is launched on that many: see `ranks.py`
 
     @property
     def name(self) -> str:

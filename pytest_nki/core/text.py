@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from itertools import groupby
 
 # Control characters other than tab and newline, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -38,3 +39,11 @@ def byte_size(count: float) -> str:
             return f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.4g} TiB"
+
+
+def ranks_in_words(ranks: Iterable[int]) -> str:
+    """As in "rank 3", or "ranks 0-2, 5"."""
+    numbers = sorted(ranks)
+    runs = [list(run) for _, run in groupby(enumerate(numbers), lambda each: each[1] - each[0])]
+    spans = [f"{run[0][1]}" + (f"-{run[-1][1]}" if len(run) > 1 else "") for run in runs]
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {', '.join(spans)}"

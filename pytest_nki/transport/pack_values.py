@@ -76,6 +76,8 @@ def encode_kernel(graph: Graph, kernel: Kernel) -> dict[str, Encoded]:
         "legacy": kernel.legacy,
         "grid": encode(graph, kernel.grid, f"the grid of {kernel.name}"),
     }
+    if kernel.ranks:
+        record["ranks"] = kernel.ranks
     if kernel.directives:
         record["directives"] = [
             [

@@ -111,7 +111,8 @@ class Rebuilder:
             Directive(name, self.decode(args), self._decode_each(kwargs))
             for name, args, kwargs in record.get("directives", ())
         )
-        kernel = Kernel(function, record["lnc"], record["legacy"], grid, directives)
+        ranks = record.get("ranks", 0)
+        kernel = Kernel(function, record["lnc"], record["legacy"], grid, directives, ranks)
         # Folders kept by the first release have this decorator as a mark on the function.
         if type(function) is FunctionType and hasattr(function, "_nki_force_auto_alloc"):
             return kernel.directed("force_auto_alloc")

@@ -8,6 +8,7 @@ import numpy as np
 
 from pytest_nki.backends.neuron.compiler import Compiler
 from pytest_nki.backends.neuron.program import arrays_of, tensor_specs
+from pytest_nki.backends.neuron.ranks import RankedRun, rows_for
 from pytest_nki.backends.neuron.runtime import Runtime
 from pytest_nki.backends.neuron.sdk import Sdk
 from pytest_nki.backends.neuron.session import usable_hardware
@@ -15,11 +16,13 @@ from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import is_packed
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.launch import Launch, LaunchResult, TensorSpec
+from pytest_nki.core.ranks import launch_of_rank, rank_count
 from pytest_nki.core.settings import Settings
 
 
 class NeuronBackend:
     name = "neuron"
+    runs_ranks = True
 
     def __init__(self, sdk: Sdk | None = None) -> None:
         self._sdk = sdk or Sdk()
@@ -62,16 +65,18 @@ class NeuronBackend:
         settings, executes = launch.settings, launch.mode != "compile"
         if executes:
             usable_hardware(launch.device.name)
+        if executes and rank_count(launch):
+            rows_for(self._runtime.sessions, launch)
         if launch.kernel is None:
             program = self._compiler.adopt(launch)
         else:
             # Nobody should sit through a compile to learn that its NEFF cannot be run.
             program = self._compiler.compile(
-                launch,
+                launch_of_rank(launch, 0),
                 result,
                 lambda: executes and self._sdk.require_runtime(settings.runtime_python),
             )
-        arrays = arrays_of(launch)
+        arrays = arrays_of(launch_of_rank(launch, 0))
         result.compiled, result.neff = program, program.neff
         result.versions |= program.versions
         result.input_specs = {name: TensorSpec(a.shape, a.dtype) for name, a in arrays.items()}
@@ -85,7 +90,10 @@ class NeuronBackend:
         ):
             _put_neff_in_folder(result, launch)
         if executes:
-            self._runtime.run(launch, program, arrays, result)
+            if rank_count(launch):
+                RankedRun(self._runtime, launch, program).run(result)
+            else:
+                self._runtime.run(launch, program, arrays, result)
             result.notices += [
                 f"`{name}` of {launch.name} comes as raw bytes, since nothing states its dtype: "
                 "read it with .view(dtype)"

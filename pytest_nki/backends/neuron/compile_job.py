@@ -130,7 +130,7 @@ class CompileJob:
                 attempt.raised = error.raised
             except WorkerCrashedError as error:
                 output = self._collect(worker, attempt)
-                crash = failures.crash("compiler's", str(error), output, fault="host")
+                crash = failures.crash("compiler's", error, output, fault="host")
                 raise error_for([crash]) from None
             except WorkerHungError:
                 worker.stop(patience=0)

@@ -18,6 +18,7 @@ class Slot:
     name: str  # "nd0:nc2": its device and first physical core
     runtime_id: int  # for NEURON_RT_VISIBLE_CORES, under this LNC
     cores: tuple[str, ...]
+    members: tuple["Slot", ...] = ()  # if it is a row of logical cores, one for each rank
 
 
 def slots_for(
@@ -45,6 +46,30 @@ def slots_for(
             "widen or unset NEURON_RT_VISIBLE_CORES; neuron-ls lists the core ids",
         )
     return slots
+
+
+def rows_of(slots: list[Slot], count: int, lnc: int) -> list[Slot]:
+    """Slots of ``count`` logical cores. Collectives prefer neighbours, from a multiple of that."""
+    if len(slots) < count:
+        raise setup_error(
+            "backend-unavailable",
+            f"{count} ranks at LNC {lnc} need {count} logical NeuronCores, and this host offers "
+            f"{len(slots)}",
+            "use a larger instance or fewer ranks, widen NEURON_RT_VISIBLE_CORES, "
+            "or use --nki-backend=emulator",
+        )
+    rows = [slots[start : start + count] for start in range(len(slots) - count + 1)]
+    adjacent = [row for row in rows if row[-1].runtime_id - row[0].runtime_id == count - 1]
+    aligned = [row for row in adjacent if row[0].runtime_id % count == 0]
+    return [
+        Slot(
+            " to ".join(dict.fromkeys([row[0].name, row[-1].name])),
+            row[0].runtime_id,
+            tuple(core for slot in row for core in slot.cores),
+            tuple(row),
+        )
+        for row in aligned or adjacent or rows
+    ]
 
 
 def _visible_physical_cores(hardware: Hardware, variables: Mapping[str, str]) -> set[int] | None:

@@ -95,7 +95,7 @@ def timeless(lines: list[str]) -> list[str]:
 
 def _diagnose(error: WorkerError, output: str, timeout: int) -> Diagnostic:
     if isinstance(error, WorkerCrashedError):
-        return failures.crash("runtime's", str(error), output)
+        return failures.crash("runtime's", error, output)
     if not isinstance(error, WorkerRaisedError):
         return Diagnostic.of(
             "NRT_TIMEOUT",

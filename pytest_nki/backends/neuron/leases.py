@@ -63,6 +63,14 @@ class Lease:
         """Lock again what a worker's end may have unlocked. False if someone else was faster."""
         return all(map(_lock, self.descriptors))
 
+    def split(self) -> "list[Lease]":
+        """Hand a row's locks to one lease for each of its members."""
+        shares = []
+        for slot in self.slot.members:
+            shares.append(Lease(slot, self.descriptors[: len(slot.cores)]))
+            del self.descriptors[: len(slot.cores)]
+        return shares
+
     def release(self) -> None:
         while self.descriptors:
             descriptor = self.descriptors.pop()

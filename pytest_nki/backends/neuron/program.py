@@ -136,6 +136,10 @@ class Binding:
         made = (math.prod(spec.shape) * spec.dtype.itemsize for spec in self.output_specs.values())
         return sum(array.nbytes for array in self._sent.values()) + sum(made)
 
+    def written(self, reply: Message) -> dict[str, Array]:
+        """The arguments that ``returned`` will update."""
+        return {name: self._sent[name] for name in reply.data["changed_inputs"]} | self._written
+
     def returned(self, reply: Message) -> Any:
         """Update the written arguments, and give what the kernel returns."""
         changed = {

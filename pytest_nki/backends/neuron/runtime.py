@@ -31,27 +31,27 @@ from pytest_nki.core.settings import LaunchOptions
 
 # The runtime enforces the timeout itself. These bound a runtime that fails to.
 GRACE_S = 30.0
-_LOAD_TIMEOUT_S = 600.0
+LOAD_TIMEOUT_S = 600.0
+WRITING_TIMEOUT_S = 300.0  # for a profile, as the runtime closes
 _SLOWEST_BYTES_PER_S = 20e6
-_PROFILE_WRITING_S = 300.0
 _TIMED_EXECUTIONS = 1 + runtime_main.WARMUP_ITERATIONS + 2 * runtime_main.FEWEST_TIMED_ITERATIONS
 
 
 class Runtime:
     def __init__(self, sdk: Sdk, probe_program: Callable[[Launch, LaunchOptions], Program]) -> None:
-        self._sessions = Sessions(sdk)
+        self.sessions = Sessions(sdk)
         self._probe_program = probe_program
         self._session: Session | None = None
 
     def close(self) -> None:
         try:
-            self._end_session()
+            self.end_session()
         finally:
-            self._sessions.close()
+            self.sessions.close()
 
     def lend_core(self, launch: Launch) -> Lease:
-        self._end_session()
-        return self._sessions.lease(launch, self._sessions.slots(launch, launch.options.lnc))
+        self.end_session()
+        return self.sessions.lease(launch, self.sessions.slots(launch, launch.options.lnc))
 
     def run(
         self, launch: Launch, program: Program, arrays: Mapping[str, Array], result: LaunchResult
@@ -74,20 +74,23 @@ class Runtime:
             needs = replace(needs, variables=with_folder)
         try:
             if program.loaded is None:
-                reply = self._ask(launch, needs, _describe(program), _LOAD_TIMEOUT_S, result)
+                reply = self._ask(launch, needs, _describe(program), LOAD_TIMEOUT_S, result)
                 program.loaded = from_plain(Loaded, reply.data)
             binding = Binding(launch, program, arrays)
-            limit = _time_limit(needs, binding, executions)
+            limit = time_limit(needs, binding.byte_count, executions)
             reply = self._ask(launch, needs, binding.request("execute", executions), limit, result)
         finally:
             if launch.settings.profile or printed:
-                self._end_session(_PROFILE_WRITING_S)  # the runtime writes them as it closes
+                self.end_session(WRITING_TIMEOUT_S)  # the runtime writes them as it closes
             if launch.settings.profile:
                 result.notices.append(profiles.how_to_view(launch))
             if printed:
                 result.notices.append(device_prints.show(launch, printed))
         if timed:
-            limit = _time_limit(needs, binding, _TIMED_EXECUTIONS) + runtime_main.TIMING_BUDGET_S
+            limit = (
+                time_limit(needs, binding.byte_count, _TIMED_EXECUTIONS)
+                + runtime_main.TIMING_BUDGET_S
+            )
             timing = self._ask(launch, for_timing, binding.request("benchmark"), limit, result)
             result.timing = from_plain(Timing, timing.data)
         result.outputs, result.output_specs = binding.returned(reply), binding.output_specs
@@ -104,7 +107,7 @@ class Runtime:
             try:
                 reply = session.worker.ask(request, limit, progress)
             except WorkerLeftError:
-                self._end_session()
+                self.end_session()
                 continue
             except WorkerError as error:
                 result.executed = executes
@@ -123,11 +126,11 @@ class Runtime:
             if os.path.lexists(stray_dump):
                 shutil.rmtree(stray_dump, ignore_errors=True)
             return session
-        self._end_session()
-        self._session = self._sessions.open(launch, needs)
+        self.end_session()
+        self._session = self.sessions.open(launch, needs)
         return self._session
 
-    def _end_session(self, patience: float = 5.0) -> None:
+    def end_session(self, patience: float = 5.0) -> None:
         session, self._session = self._session, None
         if session:
             session.close(patience)
@@ -148,12 +151,12 @@ class Runtime:
             if fault.suspects_the_core and lease.renew():
                 # The lease passes to the probe, and from it to the next launch or to the grave.
                 session.lease = Lease(lease.slot, [])
-                fault.diagnostic.notes.append(self._probe(lease, launch, session.needs.lnc))
+                fault.diagnostic.notes.append(self.probe(lease, launch, session.needs.lnc))
             return error_for([fault.diagnostic])
         finally:
             session.close(patience=0)
 
-    def _probe(self, lease: Lease, launch: Launch, lnc: int) -> str:
+    def probe(self, lease: Lease, launch: Launch, lnc: int) -> str:
         """Reset the core by starting a new runtime on it, and see whether it computes."""
         plain = replace(launch, options=LaunchOptions(lnc))
         variables = profiles.switched_off(environment.runtime_variables(plain, lnc))
@@ -161,7 +164,7 @@ class Runtime:
         try:
             with contextlib.suppress(NkiError, OSError):  # a host that only loads NEFFs
                 program = self._probe_program(launch, plain.options)
-            session = self._sessions.start(
+            session = self.sessions.start(
                 lease, Needs(launch.settings.runtime_python, lnc, variables)
             )
             if program and not _copies(session, plain, program):
@@ -174,7 +177,7 @@ class Runtime:
                 session.worker.stop(0, keep_lease=True)
                 session.worker.close()
             lease.renew()
-            self._sessions.bury(lease, launch.test_id)
+            self.sessions.bury(lease, launch.test_id)
             return f"{lease.slot.name} then failed a probe ({error}), so this run no longer uses it"
         except BaseException:
             if session:
@@ -192,12 +195,12 @@ def _describe(program: Program) -> Message:
 
 def _copies(session: Session, launch: Launch, program: Program) -> bool:
     source = np.arange(np.prod(PROBE_SHAPE), dtype=np.float32).reshape(PROBE_SHAPE)
-    program.loaded = from_plain(
-        Loaded, session.worker.ask(_describe(program), _LOAD_TIMEOUT_S).data
-    )
+    program.loaded = from_plain(Loaded, session.worker.ask(_describe(program), LOAD_TIMEOUT_S).data)
     tensors = {tensor.name: source for tensor in program.loaded.inputs}
     binding = Binding(replace(launch, kernel=None, kwargs=tensors), program, tensors)
-    reply = session.worker.ask(binding.request("execute"), _time_limit(session.needs, binding, 1))
+    reply = session.worker.ask(
+        binding.request("execute"), time_limit(session.needs, binding.byte_count, 1)
+    )
     return all(array.tobytes() == source.tobytes() for array in reply.arrays.values())
 
 
@@ -205,9 +208,9 @@ def _serves(has: Needs, wanted: Needs) -> bool:
     return wanted in (has, replace(has, whole_device=False))
 
 
-def _time_limit(needs: Needs, binding: Binding, executions: int) -> float:
+def time_limit(needs: Needs, byte_count: int, executions: int) -> float:
     running = executions * environment.execution_timeout(needs.variables)
-    return round(running + GRACE_S + binding.byte_count / _SLOWEST_BYTES_PER_S)
+    return round(running + GRACE_S + byte_count / _SLOWEST_BYTES_PER_S)
 
 
 def _is_only_untimed(error: WorkerError, step: str) -> bool:

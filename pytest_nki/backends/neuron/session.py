@@ -37,6 +37,7 @@ class Needs:
     lnc: int
     variables: Mapping[str, str]
     whole_device: bool = False
+    rank: tuple[int, int] | None = None  # its own number, and how many there are
 
 
 @dataclass
@@ -124,7 +125,7 @@ class Sessions:
                 session = self.start(lease, needs)
             except StartError as error:
                 lease.release()
-                self._after_failed_start(error, lease.slot, needs)
+                self.after_failed_start(error, lease.slot, needs)
                 if any(os.getpid() == pid for pid, _ in _holders()):
                     break
             except BaseException:
@@ -134,6 +135,13 @@ class Sessions:
                 self._busy = [name for name in self._busy if name != lease.slot.name]
                 return session
         raise _all_cores_busy()
+
+    def not_busy(self, rows: list[Slot]) -> list[Slot]:
+        """The rows with no core that was found busy, or else all that are left to try."""
+        if not rows:
+            raise _all_cores_busy()
+        free = [row for row in rows if not any(each.name in self._busy for each in row.members)]
+        return free or rows
 
     def start(self, lease: Lease, needs: Needs) -> Session:
         core = {"NEURON_RT_VISIBLE_CORES": str(lease.slot.runtime_id)}
@@ -149,9 +157,8 @@ class Sessions:
             lease.descriptors,
         )
         places = {"scratch": str(worker.scratch), "locks": str(leases.lock_folder())}
-        request = Message(
-            {"operation": "start", "cores": lease.slot.cores, "sent_at": time.time(), **places}
-        )
+        job = {"operation": "start", "cores": lease.slot.cores, "rank": needs.rank}
+        request = Message(job | places | {"sent_at": time.time()})
         try:
             try:
                 facts = from_plain(SdkFacts, worker.ask(request, _START_TIMEOUT_S).data)
@@ -166,7 +173,7 @@ class Sessions:
         versions = {"nrtpy": facts.versions["nrtpy"]} if "nrtpy" in facts.versions else {}
         return Session(worker, lease, needs, versions)
 
-    def _after_failed_start(self, error: StartError, slot: Slot, needs: Needs) -> None:
+    def after_failed_start(self, error: StartError, slot: Slot, needs: Needs) -> None:
         if _CORES_BUSY.search(f"{error}\n{error.output}"):
             self._busy = [*(name for name in self._busy if name != slot.name), slot.name]
             return

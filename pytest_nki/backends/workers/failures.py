@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_nki.backends.workers.process import last_lines
+from pytest_nki.backends.workers.process import WorkerCrashedError, last_lines
 from pytest_nki.backends.workers.serving import Raised
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.diagnostics.log_reader import diagnose_failure
@@ -10,10 +10,9 @@ from pytest_nki.diagnostics.log_reader import diagnose_failure
 _COMPILER_CODE = re.compile(r"\[(NCC_[A-Z]{4}[0-9]{3})\]")
 
 
-def crash(role: str, ending: str, output: str, fault: str = "") -> Diagnostic:
-    """``ending`` completes the sentence: "was killed by SIGSEGV"."""
+def crash(role: str, ending: WorkerCrashedError, output: str, fault: str = "") -> Diagnostic:
     advice = "run the test again; if it recurs, send AWS the kept folder"
-    if ending.endswith("SIGKILL"):
+    if ending.was_killed:
         advice = "the usual cause is a host out of memory: see dmesg, and run fewer workers"
     found = Diagnostic.of(
         "worker-crash", f"the {role} process {ending}", evidence=last_lines(output), help=advice

@@ -34,6 +34,10 @@ class WorkerError(Exception):
 class WorkerCrashedError(WorkerError):
     """The text says how it ended: "was killed by SIGSEGV"."""
 
+    def __init__(self, status: int) -> None:
+        super().__init__(_describe_exit(status))
+        self.was_killed = status == -signal.SIGKILL
+
 
 class WorkerHungError(WorkerError):
     """It is still running, and must be stopped."""
@@ -61,7 +65,7 @@ class Worker:
     ) -> None:
         """``environment`` is given the scratch folder. ``leases`` are unlocked when it ends."""
         self.scratch = Path(tempfile.mkdtemp(prefix="pytest-nki-", dir=_plain_temporary_folder()))
-        self._ending: str | None = None
+        self._ending: int | None = None
         self._channel, far_channel = socket.socketpair()
         for end in (self._channel, far_channel):
             # A tensor that fits is handed over in one step, without waking the other side twice.
@@ -144,11 +148,11 @@ class Worker:
         tail = os.pread(log, _LOG_HALF_BYTES, end - _LOG_HALF_BYTES).decode(errors="replace")
         return f"{head}\n[{left_out:,} bytes left out]\n{tail}"
 
-    def stop(self, patience: float = _EXIT_PATIENCE_S, *, keep_lease: bool = False) -> str:
-        """Let it finish, then terminate it, then kill it. Returns how it ended."""
+    def stop(self, patience: float = _EXIT_PATIENCE_S, *, keep_lease: bool = False) -> int:
+        """Let it finish, then terminate it, then kill it. Returns its exit status."""
         if self._ending is not None:
             return self._ending
-        self._ending = "was stopped"
+        self._ending = -signal.SIGTERM
         report = b""
         self._lifeline.settimeout(patience + _GUARD_PATIENCE_S)
         with contextlib.suppress(OSError):
@@ -169,7 +173,7 @@ class Worker:
         except subprocess.TimeoutExpired:
             self._guard.kill()
             guard_code = self._guard.wait()
-        self._ending = _describe_exit(numbers[1] if len(numbers) == 2 else guard_code)
+        self._ending = numbers[1] if len(numbers) == 2 else guard_code
         return self._ending
 
     def close(self, patience: float = _EXIT_PATIENCE_S) -> None:

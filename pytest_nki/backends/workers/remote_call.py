@@ -73,7 +73,7 @@ class RemoteCaller:
         except WorkerRaisedError as error:
             found = self._explain(error.raised, _relay(worker))
         except WorkerCrashedError as error:
-            found = [failures.crash(f"{self._role}'s", str(error), worker.new_output())]
+            found = [failures.crash(f"{self._role}'s", error, worker.new_output())]
         except WorkerHungError as error:
             worker.stop(patience=0)
             message = f"the {self._role} {error}, and was stopped"

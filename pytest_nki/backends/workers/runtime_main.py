@@ -43,6 +43,7 @@ class _Core:
         self._start_cost = 0.0
         self._turn_ends = math.inf
         self._has_executed = False
+        self._as_rank: dict[str, Any] = {}
 
     def handle(self, request: Message) -> Message:
         operation = {
@@ -94,6 +95,9 @@ class _Core:
             if self._nrtpy.NrtpyTensor.from_numpy(sent).numpy().tobytes() != sent.tobytes():
                 raise RuntimeError("a tensor written to the device came back changed")
         self._locks, self._held = Path(request.data["locks"]), request.data["cores"]
+        if rank := request.data["rank"]:
+            self._as_rank = {"cc_enabled": True, "rank_id": rank[0], "world_size": rank[1]}
+            self._held = []  # a rank never makes way: the others could not go on without it
         self._start_cost = min(abs(time.time() - request.data["sent_at"]), _DEAREST_START_S)
         return Message(to_plain(facts))
 
@@ -103,7 +107,7 @@ class _Core:
         if model is None:
             while len(self._models) >= _MODELS_KEPT:
                 del self._models[next(iter(self._models))]
-            model = self._nrtpy.NrtpyModel.load_from_neff(path)
+            model = self._nrtpy.NrtpyModel.load_from_neff(path, **self._as_rank)
         self._models[path] = model
         return model
 

@@ -108,3 +108,16 @@ def simulate(kernel):
         return result.outputs
 
     return simulated
+
+
+if __version__ >= "0.8":
+
+    def multi_rank_simulate(kernel, *, world_size, per_rank_inputs):
+        standin.borrow_emulator()
+        from pytest_nki.core.ranks import on_ranks
+
+        assert len(per_rank_inputs) == world_size
+        ranked, keywords = on_ranks(kernel._plain(), per_rank_inputs)
+        result = toolchain.emulate(ranked, (), keywords, _target(), kernel.lnc)
+        toolchain.refuse(result)
+        return result.outputs

@@ -79,10 +79,15 @@ class NrtpyModel:
         type(self).loaded -= 1
 
     @classmethod
-    def load_from_neff(cls, neff_path, name=None, core_id=0):
+    def load_from_neff(
+        cls, neff_path, name=None, core_id=0, cc_enabled=False, rank_id=0, world_size=1
+    ):
         if cls.loaded >= runtime().host["room_for_models"]:
             raise libnrt.error("NRT_RESOURCE", "Failed to load model")
-        return cls(runtime().load(neff_path))
+        program = runtime().load(neff_path)
+        if cc_enabled:
+            runtime().join(rank_id, world_size)
+        return cls(program)
 
     def __call__(self, inputs, outputs=None, save_trace=False, ntff_name=None):
         allocated = outputs is None

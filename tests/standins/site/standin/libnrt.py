@@ -2,6 +2,7 @@
 
 import atexit
 import fcntl
+import functools
 import importlib.util
 import json
 import os
@@ -65,6 +66,8 @@ class Runtime:
         wide = self.host["family"] in ("trn2", "trn3")
         self.lnc = int(self.variables.get("NEURON_LOGICAL_NC_CONFIG", 2)) if wide else 1
         self.locks, self.executed, self.faulted, self.device = [], [], False, None
+        self.timeout = int(self.variables.get("NEURON_RT_EXEC_TIMEOUT", 30))
+        self.communicator = None
         if "driver" in self.host["missing"]:
             self.refuse("TDRV:tdrv_get_dev_info  Unable to determine Neuron Driver version.")
         count = self.host["cores"] // self.lnc
@@ -140,9 +143,21 @@ class Runtime:
             return program
         raise error("NRT_INVALID", "Failed to load model")
 
+    def join(self, rank, world_size):
+        from standin.network import Communicator
+
+        root = self.variables.get("NEURON_RT_ROOT_COMM_ID")
+        if not root:
+            log("ENC:enc_init_global_comm  NEURON_RT_ROOT_COMM_ID is not set")
+            raise error("NRT_FAILURE", "Failed to load model")
+        standin.record("join", rank=rank, world_size=world_size, root=root, cores=self.cores)
+        self.communicator = Communicator(root, rank, world_size, patience=120)
+
     def execute(self, program, inputs):
         began = time.monotonic()
-        behaviour = standin.host()["execute"].get(program["name"], "")
+        behaviours, name = standin.host()["execute"], program["name"]
+        rank = self.communicator.rank if self.communicator else None
+        behaviour = behaviours.get(f"{name}@{rank}") or behaviours.get(name, "")
         standin.misbehave(behaviour)
         if behaviour == "kill-core":
             (standin.STATE / f"dead-{self.cores[0]}").touch()
@@ -150,8 +165,11 @@ class Runtime:
             status, outputs = "NRT_EXEC_HW_ERR_NC_UE", {}
         elif behaviour in STATUSES:
             status, outputs = behaviour, {}
+        elif self.communicator:
+            compute = functools.partial(self.compute, program)
+            status, outputs = self.communicator.execute(inputs, compute, self.timeout)
         else:
-            status, outputs = self.compute(program, inputs)
+            ((status, outputs),) = self.compute(program, [inputs])
         if behaviour == "miscompute":
             outputs["output_0"] = outputs["output_0"][::-1]
         self.executed.append(program["name"])
@@ -166,10 +184,9 @@ class Runtime:
             self.fault(status)
         return outputs
 
-    def compute(self, program, inputs):
-        timeout = int(self.variables.get("NEURON_RT_EXEC_TIMEOUT", 30))
+    def compute(self, program, inputs_by_rank):
         fail_on_nan = self.variables.get("NEURON_FAIL_ON_NAN") == "1"
-        job = (program, inputs, program["target"], self.lnc, timeout, fail_on_nan)
+        job = (program, inputs_by_rank, program["target"], self.lnc, self.timeout, fail_on_nan)
         narrow = re.search("bfloat16|float[48]|_mx", json.dumps(program))
         if not narrow or importlib.util.find_spec("ml_dtypes"):
             from standin.device import execute
