@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
+from pytest_nki.core.estimate import CostReport
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.settings import LaunchOptions, Settings
@@ -114,6 +115,10 @@ class LaunchResult:
     returned_slots: list[bool] | None = None
     # From the emulator, if --nki-mutate asked: the mutations of the code that the launch entered.
     sightings: list[Sighting] = field(default_factory=list, kw_only=True)
+    # From the emulator, for a benchmark; from any back end, if --nki-cost asked.
+    cost: CostReport | None = field(default=None, kw_only=True)
+    chrome_trace: str = field(default="", kw_only=True)  # the estimate's timeline, as JSON
+    compiler_estimate_us: float | None = field(default=None, kw_only=True)
     # Set after a hardware launch: runs a copy of it on the emulator.
     emulate: "Callable[[], tuple[Launch, LaunchResult]] | None" = None
 

@@ -105,7 +105,8 @@ def _judge_estimate(
     judgement: Judgement,
 ) -> str:
     """Returns the news of a fall that is clear enough to let counts rise, if there is one."""
-    name, now, before = measured.kernel, measured.estimate, baseline and baseline.estimate
+    name, now = measured.kernel, measured.estimate
+    before = baseline.estimate if baseline else None
     if now is None or cost.estimate is None:
         return ""
     if before is None or before.model != now.model:

@@ -17,6 +17,7 @@ from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import dtype_name, dtype_named
 from pytest_nki.core.errors import NkiError
+from pytest_nki.core.estimate import CostReport
 from pytest_nki.core.launch import Counts, Launch, LaunchResult, Mode, TensorSpec
 from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.plain_data import from_plain, to_plain
@@ -46,6 +47,8 @@ class _Findings:
     output_specs: dict[str, Any]
     returned_slots: list[bool] | None
     sightings: list[Sighting]
+    cost: CostReport | None
+    chrome_trace: str
 
 
 class EmulatorWorker:
@@ -74,6 +77,8 @@ class EmulatorWorker:
             fault_operands=operands,
             returned_slots=found.returned_slots,
             sightings=found.sightings,
+            cost=found.cost,
+            chrome_trace=found.chrome_trace,
         )
 
     def close(self) -> None:
@@ -106,6 +111,8 @@ def _emulate(request: Message) -> Message:
             _plain_specs(result.output_specs),
             result.returned_slots,
             result.sightings,
+            result.cost,
+            result.chrome_trace,
         )
         return call.reply((result.outputs, result.fault_operands, to_plain(found)))
 
