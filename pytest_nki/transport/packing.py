@@ -18,14 +18,14 @@ def pack_call(kernel: Kernel | None, args: Sequence[Any], kwargs: Mapping[str, A
     """The arrays are not copied. Raises ``bad-argument``, naming any value that cannot travel."""
     __tracebackhide__ = True
     names = parameter_names(kernel.function if kernel else None, len(args))
-    return _pack_into(Graph(encode), kernel, list(zip(names, args, strict=True)), kwargs)
+    return pack_into(Graph(encode), kernel, list(zip(names, args, strict=True)), kwargs)
 
 
 def pack_value(value: object) -> PackedCall:
     __tracebackhide__ = True
     graph = Graph(encode)
     graph.wants_every_member = True
-    return _pack_into(graph, None, [("value", value)], {})
+    return pack_into(graph, None, [("value", value)], {})
 
 
 def parameter_names(function: object, count: int) -> list[str]:
@@ -36,7 +36,7 @@ def parameter_names(function: object, count: int) -> list[str]:
     return [*known[:count], *(f"args[{index}]" for index in range(len(known), count))]
 
 
-def _pack_into(
+def pack_into(
     graph: Graph, kernel: Kernel | None, args: list[tuple[str, Any]], kwargs: Mapping[str, Any]
 ) -> PackedCall:
     __tracebackhide__ = True
