@@ -9,7 +9,7 @@ from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import DEVICE_DTYPE_NAMES, Array, describe_tensor, dtype_name
 from pytest_nki.core.errors import NkiCompileError, NkiError, setup_error
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.launch import Launch, LaunchResult, TensorSpec
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.ranks import check_agreement, launch_of_rank, rank_count
 from pytest_nki.core.records import TensorRecord
@@ -27,30 +27,33 @@ def check_launch(launch: Launch) -> None:
     _check_lnc(launch)
 
 
-def input_records(launch: Launch) -> list[TensorRecord]:
+def named_inputs(launch: Launch) -> list[tuple[str, Array]]:
+    """The tensors among the arguments, each with the expression that reaches it."""
     try:
-        parameters = _by_parameter(launch).items()
-        return [each for name, value in parameters for each in _records_of(value, name)]
-    except NkiError:  # check_launch has reported it
+        parameters = launch.kwargs if rank_count(launch) else _by_parameter(launch)
+        return [each for name, value in parameters.items() for each in _arrays_in(value, name)]
+    except NkiError:  # check_launch reports it
         return []
+
+
+def input_records(launch: Launch) -> list[TensorRecord]:
+    return [_record_of(name, array) for name, array in named_inputs(launch)]
 
 
 def output_records(result: LaunchResult) -> list[TensorRecord]:
     """What the launch returned or, if it only compiled, what it would return."""
     if result.outputs is not None:
-        return _records_of(result.outputs, "output")
-    return [
-        TensorRecord(name, list(spec.shape), dtype_name(spec.dtype))
-        for name, spec in result.output_specs.items()
-    ]
+        return [_record_of(name, array) for name, array in _arrays_in(result.outputs, "output")]
+    return [_record_of(name, spec) for name, spec in result.output_specs.items()]
 
 
-def _records_of(value: Any, name: str) -> list[TensorRecord]:
-    return [
-        TensorRecord(path, list(leaf.shape), dtype_name(leaf.dtype))
-        for path, leaf in named_leaves(value, name)
-        if isinstance(leaf, np.ndarray)
-    ]
+def _arrays_in(value: Any, name: str) -> list[tuple[str, Array]]:
+    leaves = named_leaves(value, name)
+    return [(path, leaf) for path, leaf in leaves if isinstance(leaf, np.ndarray)]
+
+
+def _record_of(name: str, tensor: "Array | TensorSpec") -> TensorRecord:
+    return TensorRecord(name, list(tensor.shape), dtype_name(tensor.dtype))
 
 
 def _by_parameter(launch: Launch) -> dict[str, Any]:

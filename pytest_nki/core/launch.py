@@ -43,6 +43,7 @@ class Launch:
     compiled: object = None  # the `compiled` of an earlier result for the same kernel and shapes
     test_id: str = ""
     progress: Callable[[str], None] = _stay_silent  # tells the user about a long wait
+    repetition: int = 0  # counts from 0, under nki_options(repeat=N)
 
     @property
     def name(self) -> str:

@@ -34,6 +34,7 @@ class _Job:
     settings: Settings
     mode: Mode
     test_id: str
+    repetition: int
 
 
 @dataclass
@@ -56,7 +57,14 @@ class EmulatorWorker:
         self._caller = RemoteCaller("emulator", __name__)
 
     def run(self, launch: Launch) -> LaunchResult:
-        job = _Job(launch.device, launch.options, launch.settings, launch.mode, launch.test_id)
+        job = _Job(
+            launch.device,
+            launch.options,
+            launch.settings,
+            launch.mode,
+            launch.test_id,
+            launch.repetition,
+        )
         timeout = launch.options.timeout and launch.options.timeout + _GRACE_S
         try:
             outputs, operands, plain = self._caller.call(
@@ -99,7 +107,13 @@ def _emulate(request: Message) -> Message:
     job = from_plain(_Job, request.data["job"])
     with received_call(request) as call:
         launch = Launch(call.kernel, call.args, call.kwargs, job.device, Path.cwd, job.options)
-        launch = replace(launch, settings=job.settings, mode=job.mode, test_id=job.test_id)
+        launch = replace(
+            launch,
+            settings=job.settings,
+            mode=job.mode,
+            test_id=job.test_id,
+            repetition=job.repetition,
+        )
         result = emulate_here(launch)
         found = _Findings(
             result.diagnostics,
