@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_nki.backends import frameworks
 from pytest_nki.backends.lnc import UNCHOSEN_LNC, with_lnc
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.device import Device
@@ -16,7 +17,7 @@ from pytest_nki.core.errors import NkiError, NkiWarning, error_for
 from pytest_nki.core.kernel import Kernel, resolve_kernel
 from pytest_nki.core.launch import Launch, LaunchResult, Mode
 from pytest_nki.core.launcher import Mismatch
-from pytest_nki.core.nesting import map_leaves, named_leaves
+from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import LaunchOptions
 
 if TYPE_CHECKING:
@@ -58,13 +59,16 @@ class Caller:
     ) -> LaunchResult:
         """Run a kernel, or raise NkiError. ``changes`` set other fields of the Launch."""
         __tracebackhide__ = True
-        gave_torch = False
+        if mode == "run" and kernel is not None and frameworks.is_traced_by_jax((args, kwargs)):
+            from pytest_nki.backends.frameworks.jax_graphs import add_node
+
+            on_cpu = "device" in changes
+            return LaunchResult(add_node(self, resolve_kernel(kernel), args, kwargs, on_cpu))
+        exchange = frameworks.new_exchange()
         try:
             resolved = None if kernel is None and "neff" in changes else resolve_kernel(kernel)
-            if "torch" in sys.modules:
-                given = (args, kwargs)
-                args, kwargs = converted = map_leaves(given, _from_torch)
-                gave_torch = converted is not given
+            if exchange is not None:
+                args, kwargs = exchange.to_arrays((args, kwargs))
             options = with_lnc(self.options, resolved, self.device)
         except NkiError as error:
             result = LaunchResult(diagnostics=error.diagnostics)
@@ -85,8 +89,8 @@ class Caller:
             raise self.failure(result)
         for warning in result.warnings:
             self.warn(warning)
-        if gave_torch:
-            return replace(result, outputs=map_leaves(result.outputs, _to_torch))
+        if exchange is not None:
+            return replace(result, outputs=exchange.from_arrays(result.outputs))
         return result
 
     def perform(self, launch: Launch) -> LaunchResult:
@@ -134,18 +138,6 @@ def _tensors_of(launch: Launch, result: LaunchResult) -> dict[str, Any]:
 
 def _same_memory(leaf: Any, array: "Array") -> bool:
     return bool(getattr(leaf, "__array_interface__", None) == array.__array_interface__)
-
-
-def _from_torch(leaf: Any) -> Any:
-    from pytest_nki.core.torch_tensors import is_torch_tensor, to_numpy
-
-    return to_numpy(leaf) if is_torch_tensor(leaf) else leaf
-
-
-def _to_torch(leaf: Any) -> Any:
-    from pytest_nki.core.torch_tensors import to_torch
-
-    return to_torch(leaf) if hasattr(leaf, "__array_interface__") else leaf
 
 
 def _depth_of_user_frame() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_nki.backends.arguments import bind
 from pytest_nki.backends.caller import Caller
+from pytest_nki.backends.frameworks import is_jax_array
 from pytest_nki.core.dtypes import describe_tensor
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel
@@ -93,7 +94,11 @@ def from_neff(caller: Caller, path: Path) -> CompiledKernel:
 
 
 def _is_tensor(leaf: Any) -> bool:
-    return is_torch_tensor(leaf) or (hasattr(leaf, "__array_interface__") and leaf.ndim > 0)
+    return (
+        is_torch_tensor(leaf)
+        or is_jax_array(leaf)
+        or (hasattr(leaf, "__array_interface__") and leaf.ndim > 0)
+    )
 
 
 def _facts(parameter: str, value: Any) -> dict[str, str]:

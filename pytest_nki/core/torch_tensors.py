@@ -1,5 +1,6 @@
 """CPU torch tensors in and out. Whoever passes one has imported torch; we never do."""
 
+import os
 import sys
 from typing import Any
 
@@ -18,12 +19,15 @@ def is_torch_tensor(value: object) -> bool:
 
 
 def to_numpy(tensor: Any) -> Array:
-    """A view of the tensor's memory, so that writes reach it."""
+    """A view of a CPU tensor's memory, so that writes reach it."""
+    if tensor.device.type == "xla" and os.environ.get("PJRT_DEVICE") == "CPU":
+        tensor = tensor.cpu()
     if tensor.device.type != "cpu":
         raise setup_error(
             "bad-argument", f"a torch tensor is on {tensor.device}", "pass tensor.cpu() instead"
         )
-    tensor = tensor.detach()
+    # The imaginary part of a conjugate is negated lazily.
+    tensor = tensor.detach().resolve_neg()
     name = str(tensor.dtype).removeprefix("torch.")
     if name.startswith(("bfloat16", "float8")):
         carrier = getattr(sys.modules["torch"], _CARRIERS[tensor.element_size()])
