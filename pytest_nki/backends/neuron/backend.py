@@ -79,6 +79,7 @@ class NeuronBackend:
         arrays = arrays_of(launch_of_rank(launch, 0))
         result.compiled, result.neff = program, program.neff
         result.versions |= program.versions
+        result.compiler_estimate_us = program.interface.estimate_us
         result.input_specs = {name: TensorSpec(a.shape, a.dtype) for name, a in arrays.items()}
         result.output_specs = tensor_specs(program.interface.outputs or program.interface.traced)
         # A warm launch that passes writes nothing, unless it is asked to.
