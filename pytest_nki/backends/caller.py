@@ -19,6 +19,7 @@ from pytest_nki.core.launch import Launch, LaunchResult, Mode
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import LaunchOptions
+from pytest_nki.core.user_code import is_users_frame
 
 if TYPE_CHECKING:
     from pytest_nki.core.dtypes import Array
@@ -26,19 +27,50 @@ if TYPE_CHECKING:
 _REMEMBERED_HARDWARE_LAUNCHES = 4
 
 
-class Caller:
-    """A ``Launcher`` for one device. Subclasses watch launches by overriding ``perform``."""
+class Watcher:
+    """Sees all that a caller does. This one lets it pass."""
 
-    def __init__(self, runner: Runner, device: Device, folder_for: Callable[[], Path]) -> None:
+    def options(self, defaults: LaunchOptions) -> LaunchOptions:
+        return defaults
+
+    def perform(self, launch: Launch, run: Callable[[Launch], LaunchResult]) -> LaunchResult:
+        __tracebackhide__ = True
+        return run(launch)
+
+    def note_error(self, error: NkiError, result: LaunchResult) -> None:
+        """Called just before the error is raised."""
+
+    def note_warning(self, diagnostic: Diagnostic) -> None:
+        """Called for each warning that is not waived."""
+
+    def note_mismatch(self, mismatch: Mismatch) -> None:
+        """Called for each pair of arrays that a comparison found to differ."""
+
+
+class Caller:
+    """A ``Launcher`` for one device."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        device: Device,
+        folder_for: Callable[[], Path],
+        watcher: Watcher | None = None,
+    ) -> None:
         self.runner = runner
-        self.settings = runner.settings
+        self.settings = settings = runner.settings
         self.device = device
-        self.options = LaunchOptions(UNCHOSEN_LNC, self.settings.timeout, allow=self.settings.allow)
+        self.defaults = LaunchOptions(UNCHOSEN_LNC, settings.timeout, allow=settings.allow)
+        self._watcher = watcher or Watcher()
         self.last_lnc: int | None = None
         self._folder_for = folder_for
         self._on_hardware: deque[tuple[Launch, LaunchResult]] = deque(
             maxlen=_REMEMBERED_HARDWARE_LAUNCHES
         )
+
+    @property
+    def options(self) -> LaunchOptions:
+        return self._watcher.options(self.defaults)
 
     def call(
         self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], *, on_cpu: bool = False
@@ -82,34 +114,34 @@ class Caller:
                 resolved, args, kwargs, settings=self.settings, mode=mode, **fields | changes
             )
             self.last_lnc = launch.options.lnc
-            result = self.perform(launch)
+            result = self._watcher.perform(launch, self.runner.run)
             if result.emulate is not None:
                 self._on_hardware.append((launch, result))
         if result.errors:
-            raise self.failure(result)
+            failure = error_for(result.errors + result.warnings)
+            self._watcher.note_error(failure, result)
+            raise failure
         for warning in result.warnings:
             self.warn(warning)
         if exchange is not None:
             return replace(result, outputs=exchange.from_arrays(result.outputs))
         return result
 
-    def perform(self, launch: Launch) -> LaunchResult:
-        return self.runner.run(launch)
-
-    def failure(self, result: LaunchResult) -> NkiError:
-        return error_for(result.errors + result.warnings)
+    def is_waived(self, diagnostic: Diagnostic) -> bool:
+        return diagnostic.code in self.options.allow
 
     def warn(self, diagnostic: Diagnostic) -> None:
         __tracebackhide__ = True
-        if diagnostic.code in self.options.allow:
+        if self.is_waived(diagnostic):
             return
+        self._watcher.note_warning(diagnostic)
         if where := diagnostic.location:
             warnings.warn_explicit(NkiWarning(diagnostic), NkiWarning, where.path, where.line)
         else:
             warnings.warn(NkiWarning(diagnostic), stacklevel=_depth_of_user_frame())
 
     def note_mismatch(self, mismatch: Mismatch) -> None:
-        """Only a test has somewhere to keep one."""
+        self._watcher.note_mismatch(mismatch)
 
     def emulated_twin(self, output: "Array") -> "Callable[[], Array] | None":
         for launch, result in reversed(self._on_hardware):
@@ -142,6 +174,6 @@ def _same_memory(leaf: Any, array: "Array") -> bool:
 
 def _depth_of_user_frame() -> int:
     depth, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pytest_nki."):
+    while frame.f_back and not is_users_frame(frame):
         depth, frame = depth + 1, frame.f_back
     return depth

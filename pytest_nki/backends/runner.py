@@ -16,7 +16,7 @@ from pytest_nki.core.text import did_you_mean
 from pytest_nki.core.values import words
 
 # Each loads only when a run uses it.
-_BUILT_IN = {
+BUILT_IN = {
     "neuron": ("neuron.backend", "NeuronBackend"),
     "simulator": ("simulator", "SimulatorBackend"),
     "emulator": ("emulated", "EmulatorBackend"),
@@ -54,7 +54,7 @@ class Runner:
         if name not in self._backends:
             self.check_backend_name(name)
         if name not in self._backends:
-            module, kind = _BUILT_IN[name]
+            module, kind = BUILT_IN[name]
             self._backends[name] = getattr(import_module(f"pytest_nki.backends.{module}"), kind)()
         return self._backends[name]
 
@@ -62,7 +62,7 @@ class Runner:
         if name not in self._backends:
             for backend in self._more_backends():
                 self._backends.setdefault(backend.name, backend)
-        names = list(dict.fromkeys([*also, *_BUILT_IN, *self._backends]))
+        names = list(dict.fromkeys([*also, *BUILT_IN, *self._backends]))
         if name not in names:
             raise setup_error(
                 "bad-setting",

@@ -6,10 +6,11 @@ import runpy
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from pytest_nki.backends.caller import Caller
+from pytest_nki.backends.caller import Caller, Watcher
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.backends.installed_release import with_default_release
 from pytest_nki.backends.runner import Runner
@@ -32,17 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
 
 
-class _CountingCaller(Caller):
+class _Tally(Watcher):
     launches = 0
     failures = 0
 
-    def failure(self, result: LaunchResult) -> NkiError:
-        self.failures += 1
-        return super().failure(result)
-
-    def perform(self, launch: Launch) -> LaunchResult:
+    def perform(self, launch: Launch, run: Callable[[Launch], LaunchResult]) -> LaunchResult:
         self.launches += 1
-        return super().perform(launch)
+        return run(launch)
+
+    def note_error(self, error: NkiError, result: LaunchResult) -> None:
+        self.failures += 1
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -65,16 +65,17 @@ def run(arguments: argparse.Namespace) -> int:
         closing(Runner(settings)) as runner,
         tempfile.TemporaryDirectory(prefix="pytest-nki-") as scratch,
     ):
-        caller = _CountingCaller(runner, runner.device(), lambda: Path(scratch))
+        tally = _Tally()
+        caller = Caller(runner, runner.device(), lambda: Path(scratch), tally)
         failure = None
         try:
             with launching_with(caller):
                 failure = _run_script(script, arguments.arguments)
         finally:
-            launches = plural(caller.launches, "launch", "launches")
+            launches = plural(tally.launches, "launch", "launches")
             summary = f"{launches} on the emulator (not hardware), as {caller.device.name}"
-            if caller.failures and failure is None:
-                summary += f"; the script caught {plural(caller.failures, 'launch error')}"
+            if tally.failures and failure is None:
+                summary += f"; the script caught {plural(tally.failures, 'launch error')}"
             sys.stdout.flush()
             print(f"pytest-nki: {summary}", file=sys.stderr)
     return _report(failure)

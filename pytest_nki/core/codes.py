@@ -24,7 +24,7 @@ SANITIZER_CODES = frozenset(
         "unwritten-output",
     }
 )
-RUNTIME_CODES = frozenset({"worker-crash"})
+RUNTIME_CODES = frozenset({"swallowed-error", "worker-crash"})
 SETUP_CODES = frozenset(
     {
         "artifacts-unwritable",
@@ -39,5 +39,7 @@ SETUP_CODES = frozenset(
 )
 WARNING_CODES = frozenset({"integer-precision", "sbuf-pressure", "weak-check"})
 
-WAIVABLE_CODES = HARDWARE_RULE_CODES | RELEASE_RULE_CODES | SANITIZER_CODES | WARNING_CODES
+WAIVABLE_CODES = (
+    HARDWARE_RULE_CODES | RELEASE_RULE_CODES | SANITIZER_CODES | WARNING_CODES | {"swallowed-error"}
+)
 OWN_CODES = COMPILE_CODES | SANITIZER_CODES | RUNTIME_CODES | SETUP_CODES | WARNING_CODES

@@ -30,6 +30,7 @@ class LaunchRecord:
     inputs: list[TensorRecord] = field(default_factory=list)
     outputs: list[TensorRecord] = field(default_factory=list)
     cost: CostReport | None = None  # only with --nki-cost
+    stopped: bool = False  # by a set-up error or a fault of the host
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.core.launch import Counts
 from pytest_nki.core.text import printable
 from pytest_nki.plugin.goldens import stored_name
-from pytest_nki.plugin.item_state import state_of
+from pytest_nki.plugin.states import state_of
 from pytest_nki.regression.baseline_files import Measurement, read_baselines, store_baseline
 from pytest_nki.regression.baselines import DEFAULT_THRESHOLD, judge
 from pytest_nki.regression.stored_names import baseline_path
@@ -44,7 +44,7 @@ class Benchmark:
         """Run the kernel and compare its cost with the baseline; ``--nki-update`` stores it."""
         __tracebackhide__ = True
         state = state_of(self._item)
-        result = state.launch(kernel, args, kwargs, mode="benchmark")
+        result = state.caller.launch(kernel, args, kwargs, mode="benchmark")
         name = resolve_kernel(kernel).name
         if result.counts or result.timing:
             lnc = state.record.launches[-1].lnc

@@ -2,8 +2,7 @@
 
 import pytest
 
-from pytest_nki.plugin import keys
-from pytest_nki.plugin.usage import DEVICE, accept_device_parameter, uses_plugin
+from pytest_nki.plugin.usage import DEVICE, DEVICE_NAME, accept_device_parameter, uses_plugin
 
 
 def run_once_per_device(metafunc: pytest.Metafunc, device_names: tuple[str, ...]) -> None:
@@ -23,8 +22,8 @@ def _is_param(case: object) -> bool:
 
 def device_asked_by(item: pytest.Item) -> object:
     """None if the item names no device, and so runs on the first."""
-    if keys.DEVICE_NAME in item.stash:
-        return item.stash[keys.DEVICE_NAME]
+    if DEVICE_NAME in item.stash:
+        return item.stash[DEVICE_NAME]
     callspec = getattr(item, "callspec", None)
     return callspec.params.get(DEVICE) if callspec else None
 

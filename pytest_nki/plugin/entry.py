@@ -24,9 +24,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     if given := options.given_options(early_config, early_config.known_args_namespace):
-        from pytest_nki.plugin.run_state import run_of
+        from pytest_nki.plugin.states import start_run
 
-        run_of(early_config, given)
+        start_run(early_config, given)
     try:
         return (yield)
     except Exception as failure:
@@ -45,9 +45,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Fixtures(config), "nki-fixtures")
     # A plugin that a conftest file names is loaded too late for the hook above.
     if keys.RUN in config.stash or options.given_options(config, config.option):
-        from pytest_nki.plugin.run_state import run_of
+        from pytest_nki.plugin.states import configure_run, run_of
 
-        run_of(config).configure()
+        configure_run(run_of(config))
     else:
         config.pluginmanager.register(_RecordWatcher(config))
 
@@ -60,7 +60,7 @@ class _RecordWatcher:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if keys.RUN not in self._config.stash and hasattr(report, "nki_record"):
-            from pytest_nki.plugin.run_state import run_of
+            from pytest_nki.plugin.states import run_of
 
             run_of(self._config)
 
@@ -103,20 +103,21 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, None, No
 def pytest_runtest_setup(item: pytest.Item) -> None:
     __tracebackhide__ = True
     item.config.stash[keys.CURRENT_ITEM] = item
-    fixture_names = getattr(item, "fixturenames", ())
-    if keys.DEVICE_NAME in item.stash or usage.uses_plugin(fixture_names, item.iter_markers()):
-        from pytest_nki.plugin.item_state import state_of
+    if _concerns_us(item):
+        from pytest_nki.plugin.states import state_of
 
-        state_of(item).apply_markers()
+        state_of(item).obey_markers()
 
 
 # Not part of the wrapper below, which starts before unittest's failures reach `call`.
 @pytest.hookimpl(specname="pytest_runtest_makereport")
 def pytest_runtest_makereport_begin(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    if keys.TEST in item.stash or usage.is_neuron_error(item, call):
-        from pytest_nki.plugin.outcomes import begin_report
+    if keys.TEST in item.stash or _concerns_us(item) or usage.is_neuron_error(item, call):
+        from pytest_nki.plugin.outcomes import PhaseOutcome
+        from pytest_nki.plugin.states import state_of
 
-        begin_report(item, call)
+        in_subtest = item.stash.get(keys.IN_CALL, False)
+        item.stash[keys.PHASE] = PhaseOutcome(state_of(item), call, in_subtest)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -127,4 +128,11 @@ def pytest_runtest_makereport(
     if (phase := item.stash.get(keys.PHASE, None)) is not None:
         del item.stash[keys.PHASE]
         phase.finish(report)
+        if report.when == "teardown":
+            del item.stash[keys.TEST]
     return report
+
+
+def _concerns_us(item: pytest.Item) -> bool:
+    run = item.config.stash.get(keys.RUN, None)
+    return usage.concerns_us(item, opted_in=run is not None and run.opted_in)

@@ -8,16 +8,8 @@ from types import FrameType
 
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import NkiError
+from pytest_nki.core.user_code import SDK_PACKAGES, TRACING_PACKAGES, last_line_of_user, package_of
 
-_TRACING_PACKAGES = {"nki", "neuronxcc"}
-_SDK_PACKAGES = _TRACING_PACKAGES | {
-    "jax_neuronx",
-    "libneuronxla",
-    "nrtpy",
-    "spike",
-    "torch_neuronx",
-    "torch_xla",
-}
 _SDK_ERROR_NAME = re.compile(r"Nrt|NCC|Spike|XlaRuntime|JaxRuntime")
 # NKI Library kernels reject their arguments with a plain assertion or ValueError.
 _OPENS_WITH_CODE = re.compile(r"(?:\[\w+\] )?\[NCC_[A-Z]{4}\d{3}\] ")
@@ -38,6 +30,18 @@ def decode_escaped(exception: BaseException, captured_output: str) -> Diagnostic
         if isinstance(error, Exception) and (diagnostic := _decode(error, captured_output)):
             return diagnostic
     return None
+
+
+def mention_own_lease(diagnostic: Diagnostic) -> None:
+    """A runtime that cannot start may be waiting for the core that one of our workers has."""
+    if diagnostic.phase == "setup" and diagnostic.blames_host:
+        from pytest_nki.backends.neuron.leases import is_holding_a_core
+
+        if is_holding_a_core():
+            diagnostic.notes.append("the worker of an earlier nki_run holds a core of this host")
+            diagnostic.help.insert(
+                0, "call this kernel through nki_run too, or in a pytest of its own"
+            )
 
 
 def _chain(outermost: BaseException) -> Iterator[BaseException]:
@@ -63,7 +67,7 @@ def _decode(error: Exception, output: str) -> Diagnostic | None:
     frames = list(traceback.walk_tb(error.__traceback__))
     words = _words_of(error)
     is_from_sdk = bool(_SDK_ERROR_NAME.match(type(error).__name__)) or any(
-        _package_of(frame) in _SDK_PACKAGES for frame, _ in frames[-1:]
+        package_of(frame) in SDK_PACKAGES for frame, _ in frames[-1:]
     )
     may_relay_sdk = type(error) is Exception or isinstance(
         error, RuntimeError | ImportError | OSError | subprocess.CalledProcessError
@@ -85,7 +89,7 @@ def _decode(error: Exception, output: str) -> Diagnostic | None:
         return None
     if diagnostic:
         named = diagnostic.location and _with_source(diagnostic.location)
-        diagnostic.location = kernel_line or named or _last_line_of_user(frames)
+        diagnostic.location = kernel_line or named or last_line_of_user(frames)
     return diagnostic
 
 
@@ -102,26 +106,12 @@ def _words_of(error: Exception) -> str:
     return "\n".join(parts)
 
 
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
 def _kernel_line(frames: _Frames) -> SourceLine | None:
     """Code of the user's that NKI called is the kernel, or one of its helpers."""
     for index, (frame, _) in enumerate(frames):
-        if _package_of(frame) in _TRACING_PACKAGES:
+        if package_of(frame) in TRACING_PACKAGES:
             is_import = frame.f_code.co_name == "<module>"
-            return None if is_import else _last_line_of_user(frames[index:])
-    return None
-
-
-def _last_line_of_user(frames: _Frames) -> SourceLine | None:
-    from pytest_nki.diagnostics.logs.locations import is_users_file
-
-    for frame, line in reversed(frames):
-        code = frame.f_code
-        if _package_of(frame) not in _SDK_PACKAGES and is_users_file(code.co_filename):
-            return SourceLine.read(code.co_filename, line, code.co_name)
+            return None if is_import else last_line_of_user(frames[index:])
     return None
 
 

@@ -16,6 +16,7 @@ from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.status import NrtStatus
 from pytest_nki.core.text import did_you_mean
 from pytest_nki.diagnostics.catalogue import canonical_code, known_codes
+from pytest_nki.plugin.caught_errors import is_host_fault
 
 NAN = NrtStatus.NRT_EXEC_COMPLETED_WITH_NUM_ERR.name
 TIMEOUT = NrtStatus.NRT_TIMEOUT.name
@@ -53,7 +54,10 @@ class Expectation:
 
     def names(self, error: NkiError) -> bool:
         if self.code is None:
-            return error.phase == "compile" and error.code != "kernel-exception"
+            is_refusal = error.phase == "compile" and not is_host_fault(error)
+            return is_refusal and error.code != "kernel-exception"
+        if self.code == "swallowed-error":
+            return any(each.code == self.code for each in error.diagnostics)
         cause = error.diagnostics[0]
         if self.code == TIMEOUT and (cause.fault == "hardware" or cause.underlying):
             return False  # a broken device and an aborted DMA also end in this status

@@ -22,7 +22,7 @@ class Fixtures:
         self._config = config
 
     def _state(self) -> "ItemState":
-        from pytest_nki.plugin.item_state import state_of
+        from pytest_nki.plugin.states import state_of
 
         return state_of(self._config.stash[keys.CURRENT_ITEM])
 
@@ -33,7 +33,7 @@ class Fixtures:
 
         def nki_run(kernel: object, /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            return state.launch(kernel, args, kwargs).outputs
+            return state.caller.launch(kernel, args, kwargs).outputs
 
         return nki_run
 
@@ -47,9 +47,9 @@ class Fixtures:
 
         def nki_compile(kernel: object, /, *args: Any, **kwargs: Any) -> "CompiledKernel":
             __tracebackhide__ = True
-            result = state.launch(kernel, args, kwargs, mode="compile")
+            result = state.caller.launch(kernel, args, kwargs, mode="compile")
             return from_source(
-                state, resolve_kernel(kernel), (args, kwargs), result, state.last_folder
+                state.caller, resolve_kernel(kernel), (args, kwargs), result, state.log.last_folder
             )
 
         return nki_compile
@@ -65,7 +65,7 @@ class Fixtures:
             __tracebackhide__ = True
             if state.device.backend != "neuron" or state.settings.compile_only:
                 pytest.skip(f"a NEFF runs only on a device, not on the {state.device.backend}")
-            return from_neff(state, Path(os.path.abspath(path)))
+            return from_neff(state.caller, Path(os.path.abspath(path)))
 
         return nki_load
 

@@ -14,11 +14,12 @@ from pytest_nki.core.errors import NkiError
 from pytest_nki.core.files import safe_name
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.text import plural, printable
-from pytest_nki.plugin import keys
 from pytest_nki.plugin.device_matrix import name_without_device
+from pytest_nki.plugin.run_state import RunState
 from pytest_nki.regression.stored_names import own_golden_path
 from pytest_nki.regression.unused_goldens import FullRun, find_unused
 
+_LEDGER = "nki-golden-ledger"
 _MOST_LISTED = 20
 _NARROWING_OPTIONS = (
     "keyword",
@@ -43,6 +44,11 @@ class GoldenUse:
 _USES = pytest.StashKey[list[GoldenUse]]()
 
 
+def register(run: RunState) -> None:
+    if not run.config.pluginmanager.has_plugin(_LEDGER):
+        run.config.pluginmanager.register(GoldenLedger(run), _LEDGER)
+
+
 def note_use(item: pytest.Item, use: GoldenUse) -> None:
     item.stash.setdefault(_USES, []).append(use)
 
@@ -50,8 +56,9 @@ def note_use(item: pytest.Item, use: GoldenUse) -> None:
 class GoldenLedger:
     """Uses travel on reports, so the ledger is whole on an xdist controller too."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    def __init__(self, run: RunState) -> None:
+        self._config = run.config
+        self._device_names = run.device_names
         self._uses: dict[Path, list[GoldenUse]] = {}
         self._problems: list[str] = []
         self._deselected_by_worker = False
@@ -156,7 +163,7 @@ class GoldenLedger:
             return None
         places = [Path(os.path.abspath(config.invocation_params.dir / arg)) for arg in config.args]
         run = FullRun(
-            config.stash[keys.RUN].device_names,
+            self._device_names,
             folders=[place for place in places if place.is_dir()],
             used=set(self._uses),
         )

@@ -1,25 +1,21 @@
-"""The ``nki_golden`` fixture. Importing this module loads no NumPy."""
+"""The ``nki_golden`` fixture."""
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_nki.core.errors import setup_error
-from pytest_nki.plugin.golden_ledger import GoldenLedger, GoldenUse, note_use
+from pytest_nki.plugin.device_matrix import device_asked_by, name_without_device
+from pytest_nki.plugin.golden_ledger import GoldenUse, note_use
+from pytest_nki.plugin.states import state_of
+from pytest_nki.regression.golden_files import Golden, Origin, write_golden
+from pytest_nki.regression.goldens import GoldenCheck
+from pytest_nki.regression.pairing import named_arrays
 from pytest_nki.regression.stored_names import shared_golden_path
+from pytest_nki.regression.tolerance import checked_tolerance
 
-if TYPE_CHECKING:
-    from pytest_nki.regression.golden_files import Golden
-
-_LEDGER = "nki-golden-ledger"
 _NAME_IS_TAKEN = "this test has already used that name; give each output its own"
-
-
-def register(config: pytest.Config) -> None:
-    if not config.pluginmanager.has_plugin(_LEDGER):
-        config.pluginmanager.register(GoldenLedger(config), _LEDGER)
 
 
 def golden_fixture(request: pytest.FixtureRequest) -> "Goldens":
@@ -28,9 +24,6 @@ def golden_fixture(request: pytest.FixtureRequest) -> "Goldens":
 
 def stored_name(item: pytest.Item) -> str:
     """The test's name within its file, the same on every device and from every root folder."""
-    from pytest_nki.plugin.device_matrix import device_asked_by, name_without_device
-    from pytest_nki.plugin.item_state import state_of
-
     # Not the node id, which xdist extends with the name of a group.
     chain = item.listchain()
     last_file = max(at for at, node in enumerate(chain) if isinstance(node, pytest.File))
@@ -57,12 +50,6 @@ class Goldens:
     ) -> None:
         """Compare ``value`` with the stored output; with ``--nki-update``, store it."""
         __tracebackhide__ = True
-        from pytest_nki.plugin.item_state import state_of
-        from pytest_nki.regression.golden_files import Golden, Origin
-        from pytest_nki.regression.goldens import GoldenCheck
-        from pytest_nki.regression.pairing import named_arrays
-        from pytest_nki.regression.tolerance import checked_tolerance
-
         if name is not None and not (isinstance(name, str) and name):
             raise setup_error(
                 "bad-argument",
@@ -111,10 +98,8 @@ class Goldens:
             check.verify(_NAME_IS_TAKEN)
 
 
-def _store(golden: "Golden", target: Path, use: GoldenUse) -> None:
+def _store(golden: Golden, target: Path, use: GoldenUse) -> None:
     __tracebackhide__ = True
-    from pytest_nki.regression.golden_files import write_golden
-
     write_golden(target, golden)
     use.written = "rewritten" if use.reads == "own" else "new"
     use.reads = "shared" if target == Path(use.shared) else "own"

@@ -15,14 +15,16 @@ def announce_folder(state: ItemState, error: NkiError | None) -> list[str]:
     if not _worth_keeping(state):
         return []
     places = dict.fromkeys(
-        f"{each.backend}, {each.device}, LNC {each.lnc}" for each in state.launches
+        f"{each.backend}, {each.device}, LNC {each.lnc}" for each in state.record.launches
     )
-    lines = [f"ran on: {'; '.join(places)} ({plural(len(state.launches), 'launch', 'launches')})"]
+    lines = [
+        f"ran on: {'; '.join(places)} ({plural(len(state.record.launches), 'launch', 'launches')})"
+    ]
     try:
-        folder = display_path(state.recorder.folder)
+        folder = display_path(state.log.recorder.folder)
     except NkiError:
         return [] if error else lines
-    contents = state.recorder.contents()
+    contents = state.log.recorder.contents()
     kept = f"{folder}/" + (f" ({contents})" if contents else "")
     replay = f"pytest-nki replay {shlex.quote(folder)}"
     if error is None:
@@ -36,18 +38,20 @@ def announce_folder(state: ItemState, error: NkiError | None) -> list[str]:
 
 def keep_or_discard(state: ItemState, report: pytest.TestReport) -> None:
     record = state.record
-    on_request = report.when == "teardown" and state.settings.keep_artifacts and state.launches
+    on_request = (
+        report.when == "teardown" and state.settings.keep_artifacts and state.record.launches
+    )
     if (report.failed and _worth_keeping(state)) or (on_request and not record.artifacts):
         text = report.longreprtext if report.failed else f"{record.outcome} {record.reason}"
         try:
-            record.artifacts = display_path(state.recorder.keep(text, failed=report.failed))
+            record.artifacts = display_path(state.log.recorder.keep(text, failed=report.failed))
         except NkiError as error:
             state.notice(error.diagnostics[0].headline)
     elif report.when == "teardown" and not record.artifacts:
-        state.recorder.discard()
+        state.log.recorder.discard()
 
 
 def _worth_keeping(state: ItemState) -> bool:
     """A call that was refused before any back end tried it leaves nothing to debug."""
     refused = [each for each in state.record.diagnostics if each.phase == "setup"]
-    return len(state.launches) > sum(each.code != "not-emulated" for each in refused)
+    return len(state.record.launches) > sum(each.code != "not-emulated" for each in refused)

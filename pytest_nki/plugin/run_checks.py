@@ -1,7 +1,7 @@
 """Judgements on a whole run, made on the controller so that they hold under xdist."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -9,13 +9,11 @@ from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.records import LaunchRecord
 from pytest_nki.core.text import plural
 from pytest_nki.plugin.reports import collector_of
-
-if TYPE_CHECKING:
-    from pytest_nki.plugin.run_state import RunState
+from pytest_nki.plugin.run_state import RunState
 
 
 class RunChecks:
-    def __init__(self, run: "RunState") -> None:
+    def __init__(self, run: RunState) -> None:
         self._run = run
         self._on_worker = hasattr(run.config, "workerinput")
         self._first_test_with: dict[str, str] = {}

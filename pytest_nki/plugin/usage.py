@@ -1,5 +1,6 @@
 """Cheap tests for whether a test or an error concerns us at all."""
 
+import functools
 import re
 import traceback
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ MARKERS = {
     "nki_options": "(lnc, timeout, fail_on_nan, allow, cc_flags, env): settings for one test",
 }
 DEVICE = "nki_device"
+DEVICE_NAME: "pytest.StashKey[str]" = pytest.StashKey()  # of an item that has no parameters
 FIXTURES = frozenset(
     {"nki_run", "nki_compile", "nki_load", "nki_device", "nki_golden", "nki_benchmark"}
 )
@@ -26,6 +28,33 @@ _NEURON_WORDS = r"NRT|[Nn]rt[A-Z_p.]|NCC|TDRV|NMGR|[Nn]euron|NKI|\bnki[. ]|parti
 
 def uses_plugin(fixture_names: Iterable[str], marks: Iterable[pytest.Mark]) -> bool:
     return not FIXTURES.isdisjoint(fixture_names) or any(mark.name in MARKERS for mark in marks)
+
+
+def concerns_us(item: pytest.Item, opted_in: bool) -> bool:
+    """Also for a misspelt marker, which would otherwise let the test pass unchecked."""
+    if DEVICE_NAME in item.stash or not FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
+        return True
+    return any(
+        name in MARKERS or ((opted_in or "nki_expect" in name) and is_misspelt(name, item.config))
+        for name in (mark.name for mark in item.iter_markers())
+    )
+
+
+def is_misspelt(name: str, config: pytest.Config) -> bool:
+    """Whether a marker that is not ours was meant to be. A registered one is the project's own."""
+    return _resembles_ours(name.lower()) and all(
+        re.split(r"[(:\s]", line)[0] != name for line in config.getini("markers")
+    )
+
+
+@functools.cache
+def _resembles_ours(name: str) -> bool:
+    import difflib
+
+    if name.startswith("nki_"):  # the prefix alone must not make two names alike
+        endings = [each.removeprefix("nki_") for each in MARKERS]
+        return "expect" in name or bool(difflib.get_close_matches(name[4:], endings, cutoff=0.7))
+    return bool(difflib.get_close_matches(name, MARKERS, cutoff=0.9))
 
 
 def parametrizes_device(metafunc: pytest.Metafunc) -> bool:

@@ -15,7 +15,7 @@ from pytest_nki.core.launch import Launch
 from pytest_nki.core.settings import LaunchOptions
 from pytest_nki.diagnostics.core_dump import read_dump
 from pytest_nki.diagnostics.neff import read_neff
-from pytest_nki.plugin.run_state import run_of
+from pytest_nki.plugin.states import run_of
 from pytest_nki.transport.packing import pack_call
 from tests.hardware.test_acceptance import ROWS, X
 from tests.neuron.kernels import copy, gather, swap

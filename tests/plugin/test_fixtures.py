@@ -178,7 +178,9 @@ def test_a_swallowed_fault_fails_the_test(project, pytester):
                     gather(TABLE, BAD)
     """)
     result.assert_outcomes(failed=4)
-    result.stdout.fnmatch_lines(["*note: dispatch.py in with_fallback swallowed this error*"])
+    result.stdout.fnmatch_lines(
+        ["*swallowed-error: dispatch.py in with_fallback swallowed this error*"]
+    )
 
 
 def test_a_fault_that_the_test_hears_of_is_not_swallowed(project, pytester):

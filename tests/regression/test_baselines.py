@@ -86,17 +86,17 @@ def test_an_improvement_passes_and_is_mentioned(project, monkeypatch):
     )
 
 
-def test_each_call_has_its_own_baseline_which_an_early_failure_keeps(project, monkeypatch):
+def test_each_call_has_its_own_baseline_which_an_early_skip_keeps(project, monkeypatch):
     project.write("""
         def test_it(nki_benchmark):
             nki_benchmark(scale, X, loads=int(knob("LOADS", 1)))
-            assert knob("GO_ON")
+            knob("GO_ON") or pytest.skip()
             nki_benchmark(scale, X, loads=5)
     """)
     project.update()
     monkeypatch.setenv("LOADS", "2")
     monkeypatch.setenv("GO_ON", "0")
-    project.update().assert_outcomes(failed=1)
+    project.update().assert_outcomes(skipped=1)
     calls = stored(project)["trn2"]["emulator"]
     assert [call["counts"]["dma_transfers"] for call in calls] == [3, 6]
 

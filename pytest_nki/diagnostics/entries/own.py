@@ -103,6 +103,12 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
         "run a dynamic loop different numbers of times",
         "make both cores reach the same barriers, exchanges and loop counts in the same order",
     ),
+    "swallowed-error": (
+        "unknown",
+        "a launch or a check failed, but a fallback, a thread or an unread future kept that from "
+        "the test",
+        "let the error reach the test; where a helper catches it on purpose, waive this code",
+    ),
     "worker-crash": (
         "unknown",
         "the process that compiled or ran the kernel died",

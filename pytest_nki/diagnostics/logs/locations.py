@@ -4,6 +4,7 @@ import re
 
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.core.text import printable
+from pytest_nki.core.user_code import is_users_file
 from pytest_nki.diagnostics.logs.lines import Line, quotable, tidy, without_prefix
 
 EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception)(?::|$)")
@@ -17,17 +18,8 @@ _QUOTED_REFERENCE = re.compile(r'"([^"]{1,600}\.py)"(?::|, line )(\d{1,9})()')
 _REFERENCE = re.compile(
     r"""(?<![^\s("'\[<=])([^\s("'\[<=]{1,600}\.py)[:(](\d{1,9})(?::\d+)?(?:: (.+))?"""
 )
-_TOOL_PACKAGES = r"(?:nki|neuronxcc|nrtpy|spike|torch\w*|jax\w*|libneuronxla|numpy|_pytest|pluggy)"
-_NOT_USERS = re.compile(
-    rf"-packages/{_TOOL_PACKAGES}/|^neuronx?cc/|(?:^|/)pytest_nki/|^<frozen"
-    r"|/lib(?:64)?/python[\d.]+/(?!(?:site|dist)-packages/)"
-)
 _ENDS_DIAGNOSTIC = re.compile(r"Traceback|- \[x|[-_=]{5}|20\d\d-|.*Warning:")
 _MOST_CONTINUATION_LINES = 8
-
-
-def is_users_file(path: str) -> bool:
-    return not _NOT_USERS.search(path.replace("\\", "/"))
 
 
 def continuation(line: Line) -> list[str]:

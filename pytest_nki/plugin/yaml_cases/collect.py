@@ -7,8 +7,8 @@ from typing import Any
 import pytest
 
 from pytest_nki.core.errors import NkiError
-from pytest_nki.plugin import keys
-from pytest_nki.plugin.run_state import run_of
+from pytest_nki.plugin.states import run_of
+from pytest_nki.plugin.usage import DEVICE_NAME
 
 
 def collect_file(parent: pytest.Collector, path: Path) -> pytest.Collector | None:
@@ -28,7 +28,7 @@ class CaseFile(pytest.File):
             for device in devices:
                 name = case.name(device if len(devices) > 1 else "")
                 item = CaseItem.from_parent(self, name=name, case=case)
-                item.stash[keys.DEVICE_NAME] = device
+                item.stash[DEVICE_NAME] = device
                 yield item
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -11,7 +11,7 @@ from pytest_nki.core.errors import NkiError
 from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.core.text import printable
 from pytest_nki.plugin.goldens import Goldens
-from pytest_nki.plugin.item_state import state_of
+from pytest_nki.plugin.states import state_of
 from pytest_nki.plugin.yaml_cases.cases import Case
 from pytest_nki.regression.assertion import assert_close
 
@@ -29,7 +29,7 @@ class CaseItem(pytest.Item):
         given = case.make_inputs()
         # The kernel may write to its arguments, and so may the reference.
         copies = map_leaves(given, _copy) if case.reference else {}
-        outputs = state.launch(case.kernel.function, *case.kernel.arguments(given)).outputs
+        outputs = state.caller.launch(case.kernel.function, *case.kernel.arguments(given)).outputs
         if case.expects_error:
             return
         in_place = outputs is None
