@@ -16,6 +16,7 @@ RELEASE_RULE_CODES = frozenset({"python-subset", "unsupported-in-version"})
 COMPILE_CODES = HARDWARE_RULE_CODES | RELEASE_RULE_CODES | {"kernel-exception"}
 SANITIZER_CODES = frozenset(
     {
+        "collective-mismatch",
         "core-race",
         "deadlock",
         "overlapping-tiles",

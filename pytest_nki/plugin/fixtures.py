@@ -38,6 +38,22 @@ class Fixtures:
         return nki_run
 
     @pytest.fixture
+    def nki_run_ranks(self) -> Callable[..., list[Any]]:
+        """nki_run_ranks(kernel, per_rank, **shared) returns a list of each rank's result."""
+        from pytest_nki.core.kernel import resolve_kernel
+        from pytest_nki.core.ranks import on_ranks
+        from pytest_nki.plugin.ranks import calls_of
+
+        state = self._state()
+
+        def nki_run_ranks(kernel: object, per_rank: Any, /, **shared: Any) -> list[Any]:
+            __tracebackhide__ = True
+            ranked, keywords = on_ranks(resolve_kernel(kernel), calls_of(per_rank, shared))
+            return list(state.caller.launch(ranked, (), keywords).outputs)
+
+        return nki_run_ranks
+
+    @pytest.fixture
     def nki_compile(self) -> "Callable[..., CompiledKernel]":
         """nki_compile(kernel, *args, **kwargs) returns a CompiledKernel, without running it."""
         from pytest_nki.backends.compiled_kernel import from_source

@@ -21,7 +21,15 @@ MARKERS = {
 DEVICE = "nki_device"
 DEVICE_NAME: "pytest.StashKey[str]" = pytest.StashKey()  # of an item that has no parameters
 FIXTURES = frozenset(
-    {"nki_run", "nki_compile", "nki_load", "nki_device", "nki_golden", "nki_benchmark"}
+    {
+        "nki_run",
+        "nki_run_ranks",
+        "nki_compile",
+        "nki_load",
+        "nki_device",
+        "nki_golden",
+        "nki_benchmark",
+    }
 )
 _NEURON_WORDS = r"NRT|[Nn]rt[A-Z_p.]|NCC|TDRV|NMGR|[Nn]euron|NKI|\bnki[. ]|partition dimension"
 

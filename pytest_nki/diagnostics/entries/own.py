@@ -97,11 +97,16 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
         "give each core its own region with `nl.program_id`, or put `nisa.core_barrier` "
         "between the accesses",
     ),
+    "collective-mismatch": (
+        "kernel",
+        "ranks that meet disagree on the collective, or on its group, operator, shapes or dtypes",
+        "make every rank of a group call the same collectives in the same order",
+    ),
     "deadlock": (
         "kernel",
-        "a core waits at a barrier or `sendrecv` that the other core never reaches, or the cores "
-        "run a dynamic loop different numbers of times",
-        "make both cores reach the same barriers, exchanges and loop counts in the same order",
+        "a core waits at a barrier, `sendrecv` or collective that another never reaches, or the "
+        "cores run a dynamic loop different numbers of times",
+        "make all cores reach the same barriers, exchanges and loop counts in the same order",
     ),
     "swallowed-error": (
         "unknown",
