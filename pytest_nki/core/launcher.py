@@ -12,6 +12,7 @@ from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.records import MismatchRecord
+from pytest_nki.core.settings import Settings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,6 +31,9 @@ class Mismatch:
 
 
 class Launcher(Protocol):
+    @property
+    def settings(self) -> Settings: ...
+
     @property
     def device(self) -> Device: ...
 

@@ -52,6 +52,8 @@ def keep_or_discard(state: ItemState, report: pytest.TestReport) -> None:
 
 
 def _worth_keeping(state: ItemState) -> bool:
-    """A call that was refused before any back end tried it leaves nothing to debug."""
+    """Neither a mutant nor a call that no back end tried leaves anything to debug."""
+    if state.settings.alteration is not None:
+        return False
     refused = [each for each in state.record.diagnostics if each.phase == "setup"]
     return len(state.record.launches) > sum(each.code != "not-emulated" for each in refused)

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_nki.artifacts.recorder import Recorder
+from pytest_nki.backends.arguments import input_records, output_records
 from pytest_nki.backends.caller import Caller, Watcher
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError
@@ -44,7 +45,8 @@ class LaunchLog:
         launch = replace(
             launch, folder=slot.folder, test_id=self._test_id, progress=self._run.progress
         )
-        slot.before(launch)
+        if launch.settings.alteration is None:  # a mutant's launch is never kept
+            slot.before(launch)
         # A launch that is cut short, say by pytest-timeout, can still be kept. On
         # `neuron` it may never have left the compiler, so there it does not count as executed.
         on_cpu = launch.device.backend != "neuron" and not launch.settings.compile_only
@@ -101,4 +103,6 @@ def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:
         core=result.core,
         latency_ms=result.timing.mean_ms if result.timing else None,
         versions=result.versions,
+        inputs=input_records(launch),
+        outputs=output_records(result),
     )

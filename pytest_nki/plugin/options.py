@@ -26,6 +26,7 @@ OPTIONS: dict[str, tuple[_IniType, str, str]] = {
     "profile": ("string", "KIND", "capture a profile per test: system, device, session or full"),
     "cost": ("bool", "", "show each launch's estimated time, and keep its timeline"),
     "xla_on_cpu": ("bool", "", "make torch_xla's device the CPU, except on a Neuron host"),
+    "mutate": ("bool", "", "after a green run, break the kernels and list what no test notices"),
     "json": ("string", "FILE", "write a JSON report"),
     "html": ("string", "FILE", "write an HTML report"),
     "update": ("bool", "", "write goldens and baselines"),

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from pytest_nki.backends.protocol import Backend
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.errors import NkiSetupError
 from pytest_nki.core.records import LaunchRecord
+from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import printable
 from pytest_nki.plugin.resolve_settings import resolve_settings, usage_error
 from pytest_nki.plugin.xla_on_cpu import XlaOnCpu
@@ -67,6 +68,17 @@ class RunState:
         return RunFolder(
             self.settings.artifacts_dir, run_id, on_request=self.settings.keep_artifacts
         )
+
+    @contextmanager
+    def running_with(self, settings: Settings) -> Iterator[None]:
+        """Tests that start inside the block get these settings, and back ends of their own."""
+        usual = self.settings, self.runner
+        self.settings, self.runner = settings, Runner(settings, self._backends_from_plugins)
+        try:
+            yield
+        finally:
+            self.runner.close()
+            self.settings, self.runner = usual
 
     def progress(self, message: str) -> None:
         capture = self.config.pluginmanager.getplugin("capturemanager")

@@ -40,6 +40,10 @@ def configure_run(run: RunState) -> None:
         plugins.register(plugin)
     reports.register(config, run.settings)
     golden_ledger.register(run)
+    if run.settings.mutate:
+        from pytest_nki.plugin.mutation.hooks import MutationRun
+
+        plugins.register(MutationRun(run))
 
 
 def state_of(item: pytest.Item) -> "ItemState":

@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array, DType, dtype_name, is_packed
-from pytest_nki.core.launcher import Mismatch
+from pytest_nki.core.launcher import Mismatch, current_launcher
 from pytest_nki.core.text import printable
 from pytest_nki.regression.pairing import ArrayPair, Misfit, pair_up
 from pytest_nki.regression.tolerance import (
@@ -122,6 +122,10 @@ def _compare_pair(
                     "tighten the tolerance, or choose inputs whose outputs vary more",
                 )
             )
+        return
+    if (launcher := current_launcher()) and launcher.settings.alteration is not None:
+        # Nobody reads the report of a mutant, and it can cost more than the test.
+        result.misfits.append(Misfit(pair.label, "it differs"))
         return
     # Most comparisons pass, and never load the code that explains a failure.
     from pytest_nki.regression.mismatch_report import describe_mismatch
