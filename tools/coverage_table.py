@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from pytest_nki.core.device import DEVICES
-from pytest_nki.emulator.modules import names_of
+from pytest_nki.emulator.api.modules import names_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "emulator.md"
 START = "<!-- written by tools/coverage_table.py -->\n"

@@ -34,7 +34,7 @@ class _Provider:
     ) -> ModuleSpec | None:
         if name.partition(".")[0] not in _TOP_LEVEL:
             return None
-        from pytest_nki.emulator.modules import sources_of
+        from pytest_nki.emulator.api.modules import sources_of
 
         if sources_of(name) is None:
             return None
@@ -44,7 +44,7 @@ class _Provider:
         return self.modules.get(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        from pytest_nki.emulator.modules import names_of, provided_name, submodules_of
+        from pytest_nki.emulator.api.modules import names_of, provided_name, submodules_of
 
         name = module.__name__
         if name in self.modules:

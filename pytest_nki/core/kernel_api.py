@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 
-_LEGACY_HOMES = ("neuronxcc.", "pytest_nki.emulator.legacy.")
-_CURRENT_HOMES = ("nki.", "pytest_nki.emulator.isa.", "pytest_nki.emulator.language.")
+_LEGACY_HOMES = ("neuronxcc.", "pytest_nki.emulator.api.legacy.")
+_CURRENT_HOMES = ("nki.", "pytest_nki.emulator.isa.", "pytest_nki.emulator.api.language.")
 _MOST_FUNCTIONS = 64
 
 
@@ -43,7 +43,7 @@ def _home(value: object) -> str:
         return f"{value}."
     owner = value if isinstance(value, FunctionType) else type(value)
     home = f"{owner.__module__}."
-    return "nki." if home == "pytest_nki.emulator.jit." else home
+    return "nki." if home == "pytest_nki.emulator.api.jit." else home
 
 
 class _Import(str):

@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 
 from pytest_nki.core.errors import NkiError
+from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.emulator import NKI_VERSION
-from pytest_nki.emulator.checks import races
-from pytest_nki.emulator.checks.outputs import check_output
-from pytest_nki.emulator.checks.pressure import check_pressure
-from pytest_nki.emulator.findings import Stop, ranked_findings
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.runtime.arguments import Arguments
-from pytest_nki.emulator.runtime.counts import counts_of
-from pytest_nki.emulator.runtime.exceptions import diagnose, trim_traceback
-from pytest_nki.emulator.runtime.history import freeze_history, history_of
-from pytest_nki.emulator.runtime.results import as_arrays, returned_tensors
-from pytest_nki.emulator.runtime.schedule import Schedule
-from pytest_nki.emulator.runtime.watchdog import TimeUp, Watchdog
-from pytest_nki.emulator.state import Core, Run, running_core
+from pytest_nki.emulator.analysis.counts import counts_of
+from pytest_nki.emulator.analysis.liveness import check_pressure
+from pytest_nki.emulator.api.arguments import Arguments
+from pytest_nki.emulator.api.results import as_arrays, returned_tensors
+from pytest_nki.emulator.api.tensor import NkiTensor
+from pytest_nki.emulator.machine.exceptions import diagnose, trim_traceback
+from pytest_nki.emulator.machine.executor import plans_for
+from pytest_nki.emulator.machine.schedule import Schedule
+from pytest_nki.emulator.machine.watchdog import TimeUp, Watchdog
+from pytest_nki.emulator.sanitizers import overlap, races
+from pytest_nki.emulator.sanitizers.outputs import check_output
+from pytest_nki.emulator.state.findings import Stop, ranked_findings
+from pytest_nki.emulator.state.history import freeze_history, history_of
+from pytest_nki.emulator.state.run import Core, Run, running_core
 
 # Quitting pdb, on its own or under pytest, is not the kernel's failure.
 _QUITTING = ("BdbQuit", "Exit")
@@ -36,11 +38,19 @@ def call_kernel(core: Core, function: Callable[..., Any], arguments: Arguments) 
     __tracebackhide__ = True
     if core.legacy:
         # Loaded on demand, since most runs have no legacy kernel.
-        from pytest_nki.emulator.legacy.grid import run_programs
+        from pytest_nki.emulator.api.legacy.grid import run_programs
 
         return run_programs(core, function, arguments)
     args, kwargs = arguments.for_core()
     return function(*args, **kwargs)
+
+
+def _tensor_type(kernel: Kernel) -> type[NkiTensor]:
+    if not kernel.legacy:
+        return NkiTensor
+    from pytest_nki.emulator.api.legacy.tile import Tile
+
+    return Tile
 
 
 class _Execution:
@@ -48,7 +58,8 @@ class _Execution:
         assert launch.kernel is not None
         self._function = launch.kernel.function
         self._run = run = Run(launch)
-        run.cores += [Core(run, index) for index in range(run.lnc)]
+        tensor_type, plans = _tensor_type(launch.kernel), plans_for(launch)
+        run.cores += [Core(run, index, plans, tensor_type) for index in range(run.lnc)]
         self._arguments = Arguments(run.cores[0], self._function)
         self._watchdog = Watchdog(launch.options.timeout)
         self._result = LaunchResult(versions={"emulated nki": NKI_VERSION})
@@ -74,8 +85,14 @@ class _Execution:
         finally:
             self._arguments.release()
             # Break the cycles, so that the tensors go now and not at some later collection.
-            for holder in (run, *run.cores):
-                holder.drop_parts()
+            if run.lnc > 1:
+                races.abandon(run)
+            for core in run.cores:
+                if run.addresses:
+                    overlap.abandon(core)
+                core.observers = ()
+                core.drop_parts()
+            run.drop_parts()
             run.cores.clear()
 
     def _run_core(self, core: Core) -> bool:

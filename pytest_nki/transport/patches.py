@@ -45,7 +45,7 @@ def _replaces_ours(module_name: str, attribute: str, value: object) -> bool:
     spec = getattr(sys.modules[module_name], "__spec__", None)
     if package_of(module_name) not in NKI_PACKAGES or getattr(spec, "origin", "") != "pytest-nki":
         return False
-    from pytest_nki.emulator.modules import names_of
+    from pytest_nki.emulator.api.modules import names_of
 
     original = names_of(module_name).get(attribute, value)
     return original is not value and not isinstance(value, type(sys))

@@ -1,1 +1,1 @@
-"""The parts of the nki modules that are not instructions or arithmetic."""
+"""The names of ``nki`` other than its instructions, and the way in and out of a kernel."""

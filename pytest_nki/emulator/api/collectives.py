@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from pytest_nki.emulator.findings import not_emulated
-from pytest_nki.emulator.objects import NKIObject
+from pytest_nki.emulator.api.objects import NKIObject
+from pytest_nki.emulator.state.findings import not_emulated
 
 _FUNCTIONS = (
     "all_gather",

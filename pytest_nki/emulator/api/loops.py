@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.memory.registers import VirtualRegister
-from pytest_nki.emulator.memory.views import whole_number
-from pytest_nki.emulator.runtime.loops import dynamic_body, must_stop
-from pytest_nki.emulator.state import Core, current_core
+from pytest_nki.emulator.machine.loops import VirtualRegister, dynamic_body, must_stop
+from pytest_nki.emulator.rules.values import whole_number
+from pytest_nki.emulator.sanitizers.definedness import value_deciding
+from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.run import Core, current_core
 
 __all__ = [
     "affine_range",
@@ -72,7 +72,7 @@ def while_loop(init: Any, body_fun: Callable[[VirtualRegister], VirtualRegister]
                     "kernel-exception",
                     f"the body of while_loop must return a register, but returned {following!r}",
                 )
-            condition = following.decide("a loop condition")
+            condition = value_deciding(core, following, "a loop condition")
             if not condition or must_stop(core):
                 return
 
@@ -102,7 +102,7 @@ def _steps(start: Any, stop: Any, step: Any) -> range:
 
 def _value(source: Any, what: str) -> int:
     if isinstance(source, VirtualRegister):
-        return source.decide(what)
+        return value_deciding(current_core(), source, what)
     return whole_number(source, f"{what} that is not a register")
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from pytest_nki.emulator.findings import refuse
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.state.findings import refuse
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["num_programs", "program_id", "program_ndim"]
 

@@ -2,10 +2,10 @@
 
 from pytest_nki.core.device import DEFAULT_DEVICE, DEVICES, Device
 from pytest_nki.core.launcher import current_launcher
-from pytest_nki.emulator.instruction import NkiInstruction
-from pytest_nki.emulator.isa.constants import nc_version
-from pytest_nki.emulator.memory.registers import VirtualRegister
-from pytest_nki.emulator.state import core_if_running
+from pytest_nki.emulator.enums import nc_version
+from pytest_nki.emulator.machine.executor import NkiInstruction
+from pytest_nki.emulator.machine.loops import VirtualRegister
+from pytest_nki.emulator.state.run import core_if_running
 
 __all__ = [
     "NkiInstruction",

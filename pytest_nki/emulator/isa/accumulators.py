@@ -1,94 +1,113 @@
-"""The reduction registers that ``reduce_cmd`` controls: one float32 per lane of an engine."""
+"""The reduction registers that ``reduce_cmd`` controls: one float32 per lane of an engine.
+
+They are a tile that the kernel cannot name, so they are read, written and logged like any other.
+"""
 
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.operators import Operator
-from pytest_nki.emulator.checks.definedness import Undefined, reduced
-from pytest_nki.emulator.checks.operands import check_member
-from pytest_nki.emulator.findings import refuse
-from pytest_nki.emulator.instruction import current_instruction
-from pytest_nki.emulator.isa.constants import reduce_cmd
-from pytest_nki.emulator.isa.lanes import Lanes, check_exact, combine, garbage
-from pytest_nki.emulator.memory.shadow import MARK
-from pytest_nki.emulator.memory.storage import PARTITIONS
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.dtypes import float32
+from pytest_nki.emulator.enums import reduce_cmd
+from pytest_nki.emulator.isa.lanes import check_integer_results, combine, reshaped
+from pytest_nki.emulator.machine.allocator import registered, whole_form
+from pytest_nki.emulator.machine.flows import EFFECT, ELEMENTWISE, INSPECT, MOVE, Reduce
+from pytest_nki.emulator.machine.plans import (
+    ABSENT,
+    Operand,
+    Value,
+    draft,
+    given,
+    read,
+    step,
+    write,
+)
+from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF, Label
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.rules.operands import check_member
+from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
+from pytest_nki.emulator.state.findings import refuse
+from pytest_nki.emulator.state.run import current_core, current_instruction
+
+
+class _Registers(dict[tuple[str, int], View]):
+    """A core's accumulators, by engine and number of lanes."""
+
+
+def _lanes_of(engine: str, lanes: int) -> View:
+    core = current_core()
+    registers = core.part(_Registers)
+    if (engine, PARTITIONS) not in registers:
+        name = f"the accumulator of the {engine.title()} Engine"
+        label = Label(name, (PARTITIONS, 1), float32, SBUF, None, 4, is_accumulator=True)
+        storage = registered(core, label, np.zeros(label.shape, np.float32), UNWRITTEN)
+        core.run.never_held.add(storage.slot)
+        registers[engine, PARTITIONS] = View.of(storage, whole_form(label))
+    if (engine, lanes) not in registers:
+        registers[engine, lanes] = registers[engine, PARTITIONS].derive(
+            0, (lanes, 1), (1, 1), float32, None
+        )
+    return registers[engine, lanes]
+
+
+def _forget(registers: View) -> None:
+    if not current_core().rehearsing:
+        registers.storage.undefined = UNWRITTEN
 
 
 class Accumulator:
-    def __init__(self) -> None:
-        self._values = np.zeros((PARTITIONS, 1), np.float32)
-        self._undefined = np.zeros((PARTITIONS, 1), MARK)
-        self._lanes_set = 0
+    """The Scalar Engine's is shared by activation, activation_reduce and activate2.
 
-    def held(self, lanes: int) -> Lanes:
-        undefined = self._undefined[:lanes].copy()
-        if lanes > self._lanes_set:
-            undefined[self._lanes_set :] = garbage((1, 1))
-        return self._values[:lanes].copy(), undefined if undefined.any() else None
+    The Vector Engine's is shared by exponential, the two selects, tensor_scalar_reduce and
+    tensor_scalar_cumulative.
+    """
 
-    def hold(self, values: Array, undefined: Undefined) -> None:
-        if not current_core().rehearsing:
-            lanes = len(values)
-            self._values[:lanes] = values
-            self._undefined[:lanes] = 0 if undefined is None else undefined
-            self._lanes_set = max(self._lanes_set, lanes)
+    def __init__(self, engine: str, lanes: int) -> None:
+        self._engine = engine
+        # A tile with too many partitions has been reported, and may be waived.
+        self._lanes = lanes
+        lanes = min(lanes, PARTITIONS)
+        live = step(INSPECT, lambda: _lanes_of(engine, lanes))
+        self._registers = Operand(_lanes_of(engine, lanes), live)
 
-    def start(self, command: reduce_cmd, operator: Operator, lanes: int, loaded: Lanes) -> Lanes:
-        """The value that an instruction begins with."""
+    def hold(self, values: Value) -> None:
+        if self._lanes <= PARTITIONS:
+            write(self._registers, values)
+
+    def start(self, command: reduce_cmd, operator: Operator, loaded: Value) -> Value:
+        """The column that an instruction begins with."""
         if command is reduce_cmd.reduce or command is reduce_cmd.idle:
-            return self.held(lanes)
-        value, undefined = (
-            loaded if command is reduce_cmd.load_reduce else (operator.identity, None)
-        )
-        return np.full((lanes, 1), value, np.float32), undefined
+            return step(MOVE, np.copy, read(self._registers))
+        if command is reduce_cmd.load_reduce:
+            return step(ELEMENTWISE, np.broadcast_to, loaded, given((self._lanes, 1)))
+        return given(np.full((self._lanes, 1), operator.identity, np.float32))
 
     def run(
         self,
         command: reduce_cmd,
         operator: Operator,
-        results: Lanes,
-        loaded: Lanes = (0.0, None),
+        results: Value,
+        loaded: Value = ABSENT,
         of_integers: bool = False,
-    ) -> Lanes:
+    ) -> Value:
         """Apply the command to an instruction's results, and give the registers after it."""
-        values, undefined = results
-        state = self.start(command, operator, len(values), loaded)
+        if command is reduce_cmd.idle and self._engine == "vector":
+            # Source: exponential and select_reduce; under idle the state "may still be modified".
+            step(EFFECT, _forget, self._registers.live)
+        state = self.start(command, operator, loaded)
         if command is reduce_cmd.idle:
             return state
         if command is not reduce_cmd.reset:
-            assert operator.fold is not None
-            start = state[0]
-            state = combine(operator, state, (operator.fold(values)[:, None], reduced(undefined)))
+            since = len(draft().steps)
+            state = combine(
+                operator, state, reshaped(step(Reduce(), operator.fold, results), -1, 1)
+            )
             if of_integers:
-                folded = operator.fold(values.astype(np.float64))[:, None]
-                check_exact(state, operator.apply(start, folded))
-        self.hold(*state)
+                check_integer_results(state, results, since=since)
+        self.hold(state)
         return state
-
-
-class ScalarAccumulator(Accumulator):
-    """Shared by activation, activation_reduce and activate2."""
-
-
-class VectorAccumulator(Accumulator):
-    """Shared by exponential, the two selects, tensor_scalar_reduce and tensor_scalar_cumulative."""
-
-    def run(
-        self,
-        command: reduce_cmd,
-        operator: Operator,
-        results: Lanes,
-        loaded: Lanes = (0.0, None),
-        of_integers: bool = False,
-    ) -> Lanes:
-        # Source: exponential and select_reduce; under idle the state "may still be modified".
-        if command is reduce_cmd.idle and not current_core().rehearsing:
-            self._lanes_set = 0
-        return super().run(command, operator, results, loaded, of_integers)
 
 
 def check_command(command: Any, allowed: Collection[reduce_cmd]) -> None:

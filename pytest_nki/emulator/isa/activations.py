@@ -1,48 +1,41 @@
 """Activation functions, with their scaling before and their reduction after."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, VALID_MAGNITUDES, prelu
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
-from pytest_nki.emulator.checks.definedness import Undefined, either, selected
-from pytest_nki.emulator.checks.operands import check_dtype
-from pytest_nki.emulator.findings import rule, warn
-from pytest_nki.emulator.instruction import instruction, needs_generation
-from pytest_nki.emulator.isa.accumulators import (
-    ScalarAccumulator,
-    VectorAccumulator,
-    check_command,
+from pytest_nki.emulator.enums import reduce_cmd as Command
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
+from pytest_nki.emulator.isa.lanes import (
+    Stage,
+    combine,
+    evaluate,
+    read_floats,
+    read_scalar,
+    write_floats,
 )
-from pytest_nki.emulator.isa.constants import reduce_cmd as Command
-from pytest_nki.emulator.isa.elementwise import Step, evaluate
-from pytest_nki.emulator.isa.engine_rules import (
-    are_alike,
+from pytest_nki.emulator.machine.executor import needs_generation
+from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, UNMARKED
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step
+from pytest_nki.emulator.rules.engines import (
     broken_call,
+    check_column,
     check_elementwise,
     check_limit,
     check_same_dtype,
     check_scalar_scatter,
     operator_among,
 )
-from pytest_nki.emulator.isa.lanes import (
-    Lanes,
-    check_column,
-    check_exact,
-    combine,
-    in_float64,
-    may_have_rounded,
-    read_floats,
-    read_scalar,
-    stays_integer,
-    write_floats,
-)
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.operands import check_dtype
+from pytest_nki.emulator.sanitizers.precision import check_range
+from pytest_nki.emulator.state.findings import rule
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["activate2", "activation", "activation_reduce", "exponential"]
 
@@ -62,36 +55,34 @@ _EXPONENTIAL_FLOATS = [
     dtypes.TYPES[name] for name in ("float8_e4m3", "float8_e5m2", "float16", "bfloat16", "float32")
 ]
 _EXPONENTIAL_INTEGERS = [dtypes.int8, dtypes.int16, dtypes.int32, dtypes.uint8, dtypes.uint16]
-# Range reduction in float32 overshoots a bound slightly, where the fit is still good.
-_RANGE_MARGIN = 1.001
 
 
 @instruction("scalar")
 def activation(
-    dst: NkiTensor,
+    dst: Operand,
     op: Any,
-    data: NkiTensor,
+    data: Operand,
     bias: Any = None,
     scale: Any = 1.0,
     reduce_op: Any = None,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: Operand | None = None,
     reduce_cmd: Command = _IDLE,
     name: str | None = None,
 ) -> None:
     results = _scale_and_activate(dst, op, data, bias, scale)
     if reduce_cmd is _IDLE and reduce_res is None:
-        write_floats(dst, *results)
+        write_floats(dst, results)
     else:
         _reduce_and_write(dst, results, reduce_op, _SUM, reduce_res, reduce_cmd)
 
 
 @instruction("scalar")
 def activation_reduce(
-    dst: NkiTensor,
+    dst: Operand,
     op: Any,
-    data: NkiTensor,
+    data: Operand,
     reduce_op: Any,
-    reduce_res: NkiTensor | None,
+    reduce_res: Operand | None,
     bias: Any = None,
     scale: Any = 1.0,
     name: str | None = None,
@@ -102,9 +93,9 @@ def activation_reduce(
 
 @instruction("scalar", since=4)
 def activate2(
-    dst: NkiTensor,
+    dst: Operand,
     op: Any,
-    data: NkiTensor,
+    data: Operand,
     imm0: Any,
     imm1: Any,
     op0: Any,
@@ -113,7 +104,7 @@ def activate2(
     reverse0: bool = False,
     reverse1: bool = False,
     reduce_op: Any = None,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: Operand | None = None,
     reduce_cmd: Command = _IDLE,
     name: str | None = None,
 ) -> None:
@@ -128,30 +119,30 @@ def activate2(
         )
     if (reverse0 and first is _BYPASS) or (reverse1 and second is _BYPASS):
         broken_call("nl.bypass has no operands to reverse")
-    if isinstance(imm0, NkiTensor) and isinstance(imm1, NkiTensor):
+    if isinstance(imm0, Operand) and isinstance(imm1, Operand):
         check_same_dtype(imm0=imm0, imm1=imm1)
 
-    steps: list[Step] = []
+    stages: list[Stage] = []
     if first is not _BYPASS:
-        steps.append((first, read_scalar("imm0", imm0, data, any_dtype=True), reverse0))
+        stages.append((first, read_scalar("imm0", imm0, data, any_dtype=True), reverse0))
     if second is not _BYPASS:
-        steps.append((second, read_scalar("imm1", imm1, data, any_dtype=True), reverse1))
+        stages.append((second, read_scalar("imm1", imm1, data, any_dtype=True), reverse1))
     if function is _PRELU:
-        values, undefined = evaluate(read_floats(data), steps)
-        slope, slope_undefined = read_scalar("relu_param", relu_param, data, any_dtype=True)
-        undefined = either(undefined, selected(values < 0, slope_undefined, None))
-        results: Lanes = prelu(values, slope), undefined
+        values = evaluate(read_floats(data), stages)
+        slope = read_scalar("relu_param", relu_param, data, any_dtype=True)
+        is_negative = step(UNMARKED, lambda each: each < 0, values)
+        results = lanes.select(is_negative, step(ELEMENTWISE, prelu, values, slope), values)
     else:
-        results = _evaluated(dst, data, steps, function)
+        results = _evaluated(dst, data, stages, function)
     _reduce_and_write(dst, results, reduce_op, _ACTIVATE2_REDUCTIONS, reduce_res, reduce_cmd)
 
 
 @instruction("vector", since=4)
 def exponential(
-    dst: NkiTensor,
-    src: NkiTensor,
+    dst: Operand,
+    src: Operand,
     max_value: Any = 0.0,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: Operand | None = None,
     reduce_cmd: Command = _IDLE,
     reduce_init: Any = 0.0,
     name: str | None = None,
@@ -168,53 +159,49 @@ def exponential(
         broken_call("`reduce_init` counts only with reduce_cmd.load_reduce")
     loaded = read_scalar("reduce_init", 0.0 if reduce_init is None else reduce_init, src)
 
-    values, undefined = combine(
-        _SUBTRACT, read_floats(src), read_scalar("max_value", max_value, src)
-    )
-    results = np.exp(values), undefined
-    total = current_core().part(VectorAccumulator).run(reduce_cmd, _ADD, results, loaded)
-    write_floats(dst, *results)
+    shifted = combine(_SUBTRACT, read_floats(src), read_scalar("max_value", max_value, src))
+    results = step(ELEMENTWISE, np.exp, shifted)
+    total = Accumulator("vector", src.shape[0]).run(reduce_cmd, _ADD, results, loaded)
+    write_floats(dst, results)
     if reduce_res is not None:
-        write_floats(reduce_res, *total)
+        write_floats(reduce_res, total)
 
 
-def _checked_function(dst: NkiTensor, op: Any, data: NkiTensor) -> Operator:
-    if not are_alike(dst, data):
-        check_elementwise(dst=dst, data=data)
-    if dst.dynamic is not None:
-        check_scalar_scatter(dst)
+def _checked_function(dst: Operand, op: Any, data: Operand) -> Operator:
+    check_elementwise(dst=dst, data=data)
+    check_scalar_scatter(dst)
     function = operator_among("op", op, _FUNCTIONS)
     if function is _PRELU:  # Source: the NKI 0.4 release notes.
         needs_generation(4, "nl.prelu")
     return function
 
 
-def _scale_and_activate(dst: NkiTensor, op: Any, data: NkiTensor, bias: Any, scale: Any) -> Lanes:
+def _scale_and_activate(dst: Operand, op: Any, data: Operand, bias: Any, scale: Any) -> Value:
     function = _checked_function(dst, op, data)
-    steps: list[Step] = []
+    stages: list[Stage] = []
     if scale is not None and (type(scale) is not float or scale != 1.0):
-        steps.append((_MULTIPLY, read_scalar("scale", scale, data), False))
+        stages.append((_MULTIPLY, read_scalar("scale", scale, data), False))
     if bias is not None:
         _check_bias(function, bias)
-        steps.append((_ADD, read_scalar("bias", bias, data, any_dtype=True), False))
-    return _evaluated(dst, data, steps, function)
+        stages.append((_ADD, read_scalar("bias", bias, data, any_dtype=True), False))
+    return _evaluated(dst, data, stages, function)
 
 
-def _evaluated(dst: NkiTensor, data: NkiTensor, steps: list[Step], function: Operator) -> Lanes:
+def _evaluated(dst: Operand, data: Operand, stages: list[Stage], function: Operator) -> Value:
     source = read_floats(data)
-    values, undefined = evaluate(source, steps) if steps else source
+    since = len(draft().steps)
+    values = evaluate(source, stages)
     if function.name in VALID_MAGNITUDES:
-        _check_range(function, values, undefined)
-    activate = ACTIVATIONS[function.name]
-    values = activate(values)
-    if dst.dtype.is_integer and function in _KEEP_INTEGERS and may_have_rounded(data, values):
-        check_exact((values, undefined), activate(evaluate(in_float64(source), steps)[0]))
-    return values, undefined
+        step(INSPECT, partial(check_range, function), values)
+    results = step(ELEMENTWISE, ACTIVATIONS[function.name], values)
+    if dst.dtype.is_integer and data.dtype.is_integer and function in _KEEP_INTEGERS:
+        lanes.check_integer_results(results, source, since=since)
+    return results
 
 
 def _check_bias(function: Operator, bias: Any) -> None:
     """Source: activation, and "NKI Engine Selection" for the reciprocal."""
-    if not isinstance(bias, NkiTensor):
+    if not isinstance(bias, Operand):
         if not current_core().legacy:
             needs_generation(3, "a constant `bias` (rather than a tile)")
     elif bias.dtype is dtypes.tfloat32:
@@ -223,31 +210,12 @@ def _check_bias(function: Operator, bias: Any) -> None:
         needs_generation(3, "nl.reciprocal with a `bias`")
 
 
-def _check_range(function: Operator, values: Array, undefined: Undefined) -> None:
-    """Zeros and infinities pass: padding is full of them, and they have exact answers."""
-    lowest, highest = VALID_MAGNITUDES[function.name]
-    magnitudes = np.abs(values)
-    if lowest <= magnitudes.min() and magnitudes.max() <= highest:
-        return
-    too_small = (magnitudes < lowest) & (magnitudes > 0)
-    outside = too_small | (magnitudes > highest * _RANGE_MARGIN) & (magnitudes < math.inf)
-    if undefined is not None:
-        outside &= undefined == 0
-    if outside.any() and not current_core().rehearsing:
-        warn(
-            "unsupported-on-device",
-            f"the Scalar Engine's {function} gives invalid results for {values[outside][0]:.6g}: "
-            f"it takes magnitudes from {lowest:.6g} to {highest:.6g}",
-            "bring the input into that range first",
-        )
-
-
 def _reduce_and_write(
-    dst: NkiTensor,
-    results: Lanes,
+    dst: Operand,
+    results: Value,
     reduce_op: Any,
     reductions: frozenset[Operator],
-    reduce_res: NkiTensor | None,
+    reduce_res: Operand | None,
     command: Command,
 ) -> None:
     check_command(command, _SCALAR_COMMANDS)
@@ -255,8 +223,8 @@ def _reduce_and_write(
         check_column("reduce_res", reduce_res, dst)
     needs_operator = reduce_op is not None or command in (Command.reduce, Command.reset_reduce)
     operator = operator_among("reduce_op", reduce_op, reductions) if needs_operator else _ADD
-    accumulator = current_core().part(ScalarAccumulator)
-    total = accumulator.run(command, operator, results, of_integers=stays_integer(dst, reduce_res))
-    write_floats(dst, *results)
+    of_integers = reduce_res is not None and reduce_res.dtype.is_integer and dst.dtype.is_integer
+    total = Accumulator("scalar", dst.shape[0]).run(command, operator, results, ABSENT, of_integers)
+    write_floats(dst, results)
     if reduce_res is not None:
-        write_floats(reduce_res, *total)
+        write_floats(reduce_res, total)

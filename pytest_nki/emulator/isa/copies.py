@@ -1,23 +1,24 @@
 """Copies between tiles by the compute engines."""
 
 from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from pytest_nki.emulator.checks.definedness import either, moved, selected
-from pytest_nki.emulator.checks.operands import (
-    check_buffer,
-    check_dtype,
-    check_same_free_size,
-)
+from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.dtypes import bool_, uint8, uint16, uint32
-from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction, needs_generation
+from pytest_nki.emulator.enums import engine as Engine
 from pytest_nki.emulator.isa import lanes
-from pytest_nki.emulator.isa.constants import engine as Engine
-from pytest_nki.emulator.isa.engine_rules import (
-    are_alike,
+from pytest_nki.emulator.machine.addressing import ColumnOffsets
+from pytest_nki.emulator.machine.executor import needs_generation
+from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, MOVE, SELECT, SOURCE, Marked
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, given, read, step, write
+from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, QUADRANT, partitions_taken
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.rules.engines import (
     check_direct,
     check_elementwise,
     check_same_dtype,
@@ -25,12 +26,11 @@ from pytest_nki.emulator.isa.engine_rules import (
     choose_engine,
     report_both_in_psum,
 )
-from pytest_nki.emulator.memory.access import read, write
-from pytest_nki.emulator.memory.addressing import ColumnOffsets
-from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, QUADRANT, partitions_taken
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.memory.views import whole_number
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.operands import check_buffer, check_dtype, check_same_free_size
+from pytest_nki.emulator.rules.values import whole_number
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["nc_stream_shuffle", "tensor_copy", "tensor_copy_predicated"]
 
@@ -40,19 +40,18 @@ _UNCHANGED = 255
 
 @instruction("vector")
 def tensor_copy(
-    dst: NkiTensor,
-    src: NkiTensor,
+    dst: Operand,
+    src: Operand,
     engine: Engine = _UNKNOWN,
     name: str | None = None,
     *,
     dtype: Any = None,  # in no reference, but AWS's matmul tutorial passes it; dst decides
 ) -> None:
-    if not are_alike(dst, src):
-        check_elementwise(dst=dst, src=src)
+    check_elementwise(dst=dst, src=src)
     keeps_bits = dst.dtype is src.dtype
     if engine is not _UNKNOWN:
         engines = [Engine.vector, Engine.scalar]
-        if not any(isinstance(tile.dynamic, ColumnOffsets) for tile in (dst, src)):
+        if not any(tile.dynamic is ColumnOffsets for tile in (dst, src)):
             engines.append(Engine.gpsimd)
         choose_engine(engine, engines, dst=dst, src=src)
         if engine is Engine.scalar:
@@ -62,20 +61,20 @@ def tensor_copy(
             if not core.legacy:
                 needs_generation(3, "tensor_copy on the Scalar Engine")
     if keeps_bits:
-        write(dst, *read(src))
+        write(dst, read(src))
     else:
-        lanes.write_floats(dst, *lanes.read_floats(src))
+        lanes.write_floats(dst, lanes.read_floats(src))
 
 
 @instruction("vector")
 def tensor_copy_predicated(
-    dst: NkiTensor,
+    dst: Operand,
     src: Any,
-    predicate: NkiTensor,
+    predicate: Operand,
     reverse_pred: bool = False,
     name: str | None = None,
 ) -> None:
-    tile = src if isinstance(src, NkiTensor) else None
+    tile = src if isinstance(src, Operand) else None
     check_elementwise(dst=dst, predicate=predicate, **({"src": tile} if tile else {}))
     check_dtype("predicate", predicate, (uint8, uint16, uint32, bool_))
     if tile is not None:
@@ -83,17 +82,28 @@ def tensor_copy_predicated(
         check_same_dtype(dst=dst, src=tile)
         if tile.buffer is PSUM and predicate.buffer is PSUM:
             report_both_in_psum("src", "predicate")
-    values, undefined = lanes.read_as("src", src, dst)
-    flags, flags_undefined = lanes.read_rows(predicate)
-    chosen = flags == 0 if reverse_pred else flags != 0
-    if flags_undefined is not None:
-        chosen |= flags_undefined != 0
-    write(dst, np.broadcast_to(values, chosen.shape), either(undefined, flags_undefined), chosen)
+    values = lanes.read_as("src", src, dst)
+    chosen = step(ELEMENTWISE, partial(_is_chosen, reverse_pred), lanes.read_rows(predicate))
+    # Where the predicate is garbage, so is the result, whichever way it falls.
+    written = step(INSPECT, _or_undefined, chosen)
+    write(dst, step(ELEMENTWISE, _spread_over, values, chosen), written)
+
+
+def _is_chosen(reverse: bool, flags: Array) -> Any:
+    return flags == 0 if reverse else flags != 0
+
+
+def _or_undefined(chosen: Array, undefined: Undefined = None) -> Array:
+    return chosen if undefined is None else chosen | (undefined != 0)
+
+
+def _spread_over(values: Array, chosen: Array) -> Array:
+    return np.broadcast_to(values, chosen.shape)
 
 
 @instruction("vector")
 def nc_stream_shuffle(
-    dst: NkiTensor, src: NkiTensor, shuffle_mask: Sequence[int], name: str | None = None
+    dst: Operand, src: Operand, shuffle_mask: Sequence[int], name: str | None = None
 ) -> None:
     check_buffer("dst", dst, *ON_CHIP)
     check_buffer("src", src, *ON_CHIP)
@@ -112,15 +122,22 @@ def nc_stream_shuffle(
     sources = quadrants * QUADRANT + mask[positions]
     outside = changed & (sources >= src.shape[0])
     sources[outside | ~changed] = 0
-    values, undefined = lanes.read_rows(src)
-    undefined = moved(undefined, lambda marks: marks[sources])
+    values = step(MOVE, itemgetter(sources), lanes.read_rows(src))
     if outside.any():
-        unspecified = lanes.garbage((len(sources), src.free_size), src.storage.label)
-        undefined = selected(outside[:, None], unspecified, undefined)
-    write(dst, values[sources], undefined, None if changed.all() else changed)
+        unspecified = step(SOURCE, _unspecified, src.live)
+        values = step(SELECT, _as_it_is, given(outside[:, None]), unspecified, values)
+    write(dst, values, None if changed.all() else given(changed))
 
 
-def _check_quadrants(**tiles: NkiTensor) -> None:
+def _unspecified(src: View) -> Marked:
+    return np.zeros((), src.numpy_dtype), lanes.garbage_marks((), src.storage.label)
+
+
+def _as_it_is(outside: Array, unspecified: Array, values: Array) -> Array:
+    return values
+
+
+def _check_quadrants(**tiles: Operand) -> None:
     """Source: nc_stream_shuffle, constraint 3. The larger tile decides for both."""
     count = max(tile.shape[0] for tile in tiles.values())
     alignment = partitions_taken(count)

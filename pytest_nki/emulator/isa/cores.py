@@ -2,21 +2,34 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.checks import races
-from pytest_nki.emulator.checks.definedness import Undefined
-from pytest_nki.emulator.checks.operands import check_buffer, check_member, check_tensor
+from pytest_nki.emulator import enums
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.instruction import count_dma, instruction, runs_on
-from pytest_nki.emulator.isa import constants
-from pytest_nki.emulator.memory.access import read, write
+from pytest_nki.emulator.machine.flows import EFFECT, SOURCE, Marked
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import (
+    Operand,
+    Plan,
+    RunTimeOperand,
+    count_dma,
+    read,
+    runs_on,
+    step,
+    write,
+)
+from pytest_nki.emulator.machine.schedule import Schedule
+from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.storage import SBUF, SHARED_HBM
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.runtime.schedule import Schedule
-from pytest_nki.emulator.state import Core, Site, current_core
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.rules.operands import check_buffer, check_member, check_tensor
+from pytest_nki.emulator.sanitizers import races
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import refuse, rule, warn
+from pytest_nki.emulator.state.run import Call, Core, current_core
+from pytest_nki.emulator.state.sites import Site
 
 __all__ = ["core_barrier", "sendrecv"]
 
@@ -30,14 +43,14 @@ class _Barriers:
 
 @instruction("gpsimd", since=3)
 def core_barrier(
-    data: NkiTensor,
+    data: Operand,
     cores: Any,
-    engine: constants.engine = constants.engine.gpsimd,
+    engine: enums.engine = enums.engine.gpsimd,
     name: str | None = None,
 ) -> None:
     core = current_core()
     check_tensor("data", data)
-    check_member("engine", engine, constants.engine)
+    check_member("engine", engine, enums.engine)
     runs_on(engine)
     # AWS's own kernels pass a tile here, and a lone core at LNC 1, so neither is an error.
     if data.buffer is not SHARED_HBM:
@@ -49,6 +62,11 @@ def core_barrier(
         return
     if members != [0, 1]:
         refuse("unsupported-on-device", f"core_barrier takes cores=(0, 1), not {cores!r}")
+    step(EFFECT, _meet)
+
+
+def _meet() -> None:
+    core = current_core()
     if core.rehearsing:
         return
     reached = core.run.part(_Barriers).reached
@@ -68,87 +86,126 @@ class _Message:
     site: Site
 
 
+class _Inbox(RunTimeValue):
+    def __init__(self) -> None:
+        self.messages: deque[_Message] = deque()
+
+    def take(self) -> Marked:
+        message = self.messages.popleft()
+        return message.values, message.undefined
+
+
 class _Pipes:
     def __init__(self) -> None:
-        self.messages: defaultdict[object, deque[_Message]] = defaultdict(deque)
+        self.inboxes: defaultdict[object, _Inbox] = defaultdict(_Inbox)
 
 
 @instruction("dma", since=3)
 def sendrecv(
-    src: NkiTensor,
-    dst: NkiTensor,
+    src: Operand,
+    dst: Operand,
     send_to_rank: int,
     recv_from_rank: int,
     pipe_id: int,
-    dma_engine: constants.dma_engine | bool = constants.dma_engine.dma,
+    dma_engine: enums.dma_engine | bool = enums.dma_engine.dma,
     name: str | None = None,
     *,
     use_gpsimd_dma: bool = False,
 ) -> None:
     """Before NKI 0.3, the flag ``use_gpsimd_dma`` stood in the place of ``dma_engine``."""
-    core = current_core()
     if not isinstance(dma_engine, bool):
-        check_member("dma_engine", dma_engine, constants.dma_engine)
-    by_gpsimd = use_gpsimd_dma or dma_engine in (True, constants.dma_engine.gpsimd_dma)
+        check_member("dma_engine", dma_engine, enums.dma_engine)
+    by_gpsimd = use_gpsimd_dma or dma_engine in (True, enums.dma_engine.gpsimd_dma)
     _check_exchange(src, dst, by_gpsimd)
-    if not _has_peer(core, "sendrecv"):
-        write(dst, *read(src))
+    if not _has_peer(current_core(), "sendrecv"):
+        write(dst, read(src))
         return
     if send_to_rank not in (0, 1) or recv_from_rank not in (0, 1):
         refuse(
             "unsupported-on-device",
             f"the ranks of sendrecv are 0 and 1, not {send_to_rank!r} and {recv_from_rank!r}",
         )
+    count_dma(src.size * src.itemsize)
+    exchange = partial(_exchange, src.dtype, send_to_rank, recv_from_rank, pipe_id)
+    step(EFFECT, exchange, read(src), dst.live)
+
+
+def _exchange(
+    dtype: NkiType,
+    receiver: int,
+    sender: int,
+    pipe: int,
+    values: Array,
+    dst: View,
+    undefined: Undefined = None,
+) -> None:
+    core = current_core()
     if core.rehearsing:
         return
-    values, undefined = read(src)
-    count_dma(values.nbytes)
-    pipes = core.run.part(_Pipes).messages
-    pipes[core.index, send_to_rank, pipe_id].append(
-        _Message(values.copy(), undefined, src.dtype, core.site)
+    pipes = core.run.part(_Pipes).inboxes
+    pipes[core.index, receiver, pipe].messages.append(
+        _Message(values.copy(), undefined, dtype, core.site)
     )
-    inbox = pipes[recv_from_rank, core.index, pipe_id]
-    if inbox and recv_from_rank != core.index:
+    inbox = pipes[sender, core.index, pipe]
+    if inbox.messages and sender != core.index:
         races.synchronize(core.run)
-    _Receipt(core, dst, inbox, f"in sendrecv for core {recv_from_rank} on pipe {pipe_id}").begin()
+    _Receipt(core, dst, inbox, f"in sendrecv for core {sender} on pipe {pipe}").begin()
+
+
+@instruction("")
+def receive(dst: Operand, inbox: RunTimeOperand) -> None:
+    """The second half of a sendrecv."""
+    write(dst, step(SOURCE, _Inbox.take, inbox.live))
 
 
 class _Receipt:
     """The receiving half. Pipes do not block one another, so it can wait until `dst` is used."""
 
-    def __init__(self, core: Core, dst: NkiTensor, inbox: deque[_Message], what: str) -> None:
-        self._core, self._site, self._dst, self._inbox, self._what = (
-            core,
-            core.site,
-            dst,
-            inbox,
-            what,
-        )
+    def __init__(self, core: Core, dst: View, inbox: _Inbox, what: str) -> None:
+        self._core = core
+        self._site = core.site
+        self._dst = dst
+        self._inbox = inbox
+        self._what = what
         self._schedule = core.run.part(Schedule)
         self._done = False
 
     def begin(self) -> None:
         if self._schedule.wait(self._core, self._arrived, self._what, can_go_on=True):
             self._deliver()
-            return
-        storage = self._dst.storage
-        storage.before_read += (self._finish,)
-        storage.before_write += (self._finish,)
-        self._schedule.before_exit[self._core.index].append(self._finish)
+        else:
+            self._core.observers += (self,)
+            self._schedule.before_exit[self._core.index].append(self._finish)
+
+    def before(self, core: Core, call: Call) -> None:
+        if self._is_among(call[2]):
+            self._finish()
+
+    def after(self, core: Core, plan: Plan, values: list[Any]) -> None:
+        pass
+
+    def _is_among(self, argument: Any) -> bool:
+        if isinstance(argument, (list, tuple)):
+            return any(map(self._is_among, argument))
+        return isinstance(argument, View) and (
+            argument.storage is self._dst.storage
+            or (argument.dynamic is not None and self._is_among(argument.dynamic.chosen_by))
+        )
 
     def _arrived(self) -> bool:
-        return bool(self._inbox)
+        return bool(self._inbox.messages)
 
-    def _finish(self, *_: object) -> None:
+    def _finish(self) -> None:
         if not self._done:
-            site, self._core.site = self._core.site, self._site
-            self._schedule.wait(self._core, self._arrived, self._what)
+            core = self._core
+            core.observers = tuple(each for each in core.observers if each is not self)
+            core.site = self._site
+            self._schedule.wait(core, self._arrived, self._what)
             self._deliver()
-            self._core.site = site
 
     def _deliver(self) -> None:
         self._done = True
-        message, dst = self._inbox.popleft(), self._dst
+        message, dst = self._inbox.messages[0], self._dst
         shape = message.values.shape
         if (message.dtype, shape[0], message.values.size) != (dst.dtype, dst.shape[0], dst.size):
             refuse(
@@ -156,10 +213,10 @@ class _Receipt:
                 f"sendrecv receives {message.dtype}{list(shape)} into {dst!r}",
                 notes=[f"it was sent at {message.site}"],
             )
-        write(dst, message.values, message.undefined)
+        receive(dst, self._inbox)
 
 
-def _check_exchange(src: NkiTensor, dst: NkiTensor, by_gpsimd: bool) -> None:
+def _check_exchange(src: Operand, dst: Operand, by_gpsimd: bool) -> None:
     """Source: ``nki.isa.sendrecv``, "Constraints"."""
     check_buffer("src", src, SBUF)
     check_buffer("dst", dst, SBUF)

@@ -1,68 +1,54 @@
 """``dma_copy`` and ``dma_compute``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.arithmetic.casts import to_float32
+from pytest_nki.emulator import enums
+from pytest_nki.emulator.arithmetic.casts import cast, to_float32
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, operator_of
-from pytest_nki.emulator.checks.definedness import either, moved
-from pytest_nki.emulator.checks.operands import check_member
-from pytest_nki.emulator.dtypes import tfloat32
-from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.instruction import count_dma, instruction
-from pytest_nki.emulator.isa import constants, dma_rules
-from pytest_nki.emulator.isa.lanes import check_exact, check_fit_float32, is_wide_integer
-from pytest_nki.emulator.memory.access import access_directly, in_bounds, read, write
-from pytest_nki.emulator.memory.addressing import VectorOffset
-from pytest_nki.emulator.memory.storage import PSUM
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.runtime.loops import must_stop
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa.lanes import is_wide_integer
+from pytest_nki.emulator.machine.access import in_bounds
+from pytest_nki.emulator.machine.addressing import VectorOffset
+from pytest_nki.emulator.machine.flows import EFFECT, ELEMENTWISE, INSPECT, UNMARKED, Opaque
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.loops import must_stop
+from pytest_nki.emulator.machine.plans import Operand, Value, count_dma, read, step, write
+from pytest_nki.emulator.memory.shadow import MARK
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.rules import dma as dma_rules
+from pytest_nki.emulator.rules.operands import check_member
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.sanitizers.precision import check_exact, check_fit_float32
+from pytest_nki.emulator.state.findings import refuse, rule, warn
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["dma_compute", "dma_copy"]
 
-_ERROR = constants.oob_mode.error
-_ANY_DGE = constants.dge_mode.unknown
-_ANY_ENGINE = constants.engine.unknown
+_ERROR = enums.oob_mode.error
+_ANY_DGE = enums.dge_mode.unknown
+_ANY_ENGINE = enums.engine.unknown
 _MOST_SOURCES = 16
 
 
 @instruction("dma")
 def dma_copy(
-    dst: NkiTensor,
-    src: NkiTensor,
+    dst: Operand,
+    src: Operand,
     priority: Any = None,
-    oob_mode: constants.oob_mode = _ERROR,
-    dge_mode: constants.dge_mode = _ANY_DGE,
-    engine: constants.engine = _ANY_ENGINE,
+    oob_mode: enums.oob_mode = _ERROR,
+    dge_mode: enums.dge_mode = _ANY_DGE,
+    engine: enums.engine = _ANY_ENGINE,
     name: str | None = None,
     *,
     dst_rmw_op: Any = None,  # this and the next are NKI 0.2's
     unique_indices: bool = True,
 ) -> None:
-    # Nearly every DMA is a plain copy between like tiles, which breaks no rule.
-    if (
-        isinstance(dst, NkiTensor)
-        and isinstance(src, NkiTensor)
-        and priority is dst_rmw_op is dst.dynamic is src.dynamic is None
-        and oob_mode is _ERROR
-        and dge_mode is _ANY_DGE
-        and engine is _ANY_ENGINE
-        and dst.shape == src.shape
-        and dst.dtype is src.dtype is not tfloat32
-        and dst.buffer is not PSUM is not src.buffer
-    ):
-        if access_directly(dst, src, src):
-            dst.array[...] = src.array
-        else:
-            write(dst, *read(src))
-        count_dma(src.array.nbytes)
-        return
-
-    if isinstance(priority, constants.oob_mode):  # NKI 0.3: (oob_mode, dge_mode, engine, name)
+    if isinstance(priority, enums.oob_mode):  # NKI 0.3: (oob_mode, dge_mode, engine, name)
         options = priority, oob_mode, dge_mode, engine
         priority, oob_mode = None, priority
         dge_mode = dma_rules.chosen(_ANY_DGE, *options)
@@ -77,24 +63,26 @@ def dma_copy(
     dma_rules.check_transfer(dst, src)
     dma_rules.check_priority(priority)
     _check_descriptors(dst, src, dma_rules.checked_dge_mode(dge_mode, dst, src), engine)
-    where = _reachable(dst, src) if dma_rules.skips(oob_mode) else None
+    where = reachable(dst, src) if dma_rules.skips(oob_mode) else None
     if dst_rmw_op is None:
-        transfer(dst, src, where)
+        write(dst, _read_for(dst, src, where), where)
     else:
         _check_adds("dst_rmw_op", dst_rmw_op)
-        for rows in [where] if unique_indices else _rounds_without_repeats(dst, where):
-            add_up(dst, [dst, src], [1.0, 1.0], rows)
-    _count(dst, [src], where)
+        if unique_indices or not dma_rules.gathers(dst):
+            _add_up(dst, [dst, src], [1.0, 1.0], where)
+        else:
+            _add_row_by_row(dst, src, where)
+    count_transfer(dst, [src], where)
 
 
 @instruction("dma")
 def dma_compute(
-    dst: NkiTensor,
-    srcs: Sequence[NkiTensor],
+    dst: Operand,
+    srcs: Sequence[Operand],
     reduce_op: Any,
     scales: Any = None,
     unique_indices: bool = True,
-    oob_mode: constants.oob_mode = _ERROR,
+    oob_mode: enums.oob_mode = _ERROR,
     name: str | None = None,
 ) -> None:
     if isinstance(reduce_op, list | tuple):  # NKI 0.2: (scales, reduce_op)
@@ -107,66 +95,123 @@ def dma_compute(
     where = None
     if dma_rules.skips(oob_mode):
         dma_rules.check_skip_is_indirect(dst, *srcs)
-        where = _reachable(dst, *srcs)
-    add_up(dst, srcs, scales, where)
-    if unique_indices:
-        _check_scatter_is_unique(dst)
-    _count(dst, srcs, where)
+        where = reachable(dst, *srcs)
+    _add_up(dst, srcs, scales, where)
+    if unique_indices and dma_rules.gathers(dst):
+        step(INSPECT, _check_scatter_is_unique, dst.live)
+    count_transfer(dst, srcs, where)
 
 
-def transfer(dst: NkiTensor, src: NkiTensor, where: Array | None = None) -> None:
-    """Copy element by element, in row-major order, converting through float32."""
-    values, undefined = read(src, where)
+def _read_for(dst: Operand, src: Operand, where: Value | None) -> Value:
+    """A DMA copies element by element, in row-major order, and converts through float32."""
+    values = read(src, where)
     if src.dtype is not dst.dtype and is_wide_integer(src):
-        check_fit_float32(values, undefined)
-    write(dst, values, undefined, where)
+        step(INSPECT, check_fit_float32, values)
+    return values
 
 
-def add_up(
-    dst: NkiTensor, srcs: Sequence[NkiTensor], scales: Sequence[float], where: Array | None = None
+def _read_terms(dst: Operand, srcs: Sequence[Operand], where: Value | None) -> list[Value]:
+    terms = []
+    for src in srcs:
+        values = read(src, where)
+        if is_wide_integer(src):
+            step(INSPECT, check_fit_float32, values)
+        terms.append(lanes.reshaped(values, *dst.shape))
+    return terms
+
+
+def _add_up(
+    dst: Operand, srcs: Sequence[Operand], scales: Sequence[float], where: Value | None
 ) -> None:
     """The scaled sum of the sources, taken in their order in float32."""
-    total, undefined = np.full(dst.shape, -0.0, np.float32), None
-    exact = np.zeros(dst.shape) if is_wide_integer(dst) else None
-    for src, scale in zip(srcs, scales, strict=True):
-        values, marks = read(src, where)
-        if is_wide_integer(src):
-            check_fit_float32(values, marks)
-        total += to_float32(values).reshape(dst.shape) * np.float32(scale)
-        if exact is not None:
-            exact += values.astype(np.float64).reshape(dst.shape) * scale
-        undefined = either(undefined, moved(marks, lambda each: each.reshape(dst.shape)))
-    if exact is not None:
-        check_exact((total, undefined), exact)
-    write(dst, total, undefined, where)
+    terms, factors = _read_terms(dst, srcs, where), tuple(scales)
+
+    def total(*arrays: Array) -> Array:
+        result = np.full(arrays[0].shape, -0.0, np.float32)
+        for values, scale in zip(arrays, factors, strict=True):
+            result += to_float32(values) * np.float32(scale)
+        return result
+
+    def exact_total(*arrays: Array) -> Any:
+        pairs = zip(arrays, factors, strict=True)
+        return sum(values.astype(np.float64) * scale for values, scale in pairs)
+
+    result = step(ELEMENTWISE, total, *terms)
+    if is_wide_integer(dst):
+        step(INSPECT, check_exact, result, step(UNMARKED, exact_total, *terms))
+    write(dst, result, where)
 
 
-def _reachable(dst: NkiTensor, *srcs: NkiTensor) -> Array | None:
+def _add_row_by_row(dst: Operand, src: Operand, where: Value | None) -> None:
+    """A scatter in which rows with the same index are added one after another."""
+    held, added = _read_terms(dst, [dst, src], where)
+    previous = step(UNMARKED, _previous_with_same_index, dst.live)
+
+    def totals(held: Array, added: Array, previous: Array) -> Array:
+        return _chained(
+            lambda a, b: cast(to_float32(a) + to_float32(b), a.dtype), held, added, previous
+        )
+
+    def exact_totals(held: Array, added: Array, previous: Array) -> Array:
+        return _chained(np.add, held.astype(np.float64), added, previous)
+
+    def spread(inputs: Sequence[Any], marks: Sequence[Undefined], result: Array) -> Undefined:
+        first, second = (
+            np.zeros(result.shape, MARK) if each is None else each for each in marks[:2]
+        )
+        return _chained(np.maximum, first, second, inputs[2])
+
+    result = step(Opaque(spread, across_partitions=True), totals, held, added, previous)
+    if is_wide_integer(dst):
+        step(INSPECT, check_exact, result, step(UNMARKED, exact_totals, held, added, previous))
+    write(dst, result, where)  # Of the rows with one index, NumPy stores the last.
+
+
+def _previous_with_same_index(dst: View) -> Array:
+    """For each row of a scatter, the last earlier row with its index, or -1."""
+    assert dst.dynamic is not None
+    last: dict[int, int] = {}
+    previous = []
+    for row, index in enumerate(dst.dynamic.resolve(dst).indices.reshape(-1).tolist()):
+        previous.append(last.get(index, -1))
+        last[index] = row
+    return np.array(previous)
+
+
+def _chained(add: Callable[..., Any], held: Array, added: Array, previous: Array) -> Array:
+    totals: Array = add(held, added)
+    for row in np.flatnonzero(previous >= 0):
+        totals[row] = add(totals[previous[row], None], added[row, None])[0]
+    return totals
+
+
+def reachable(dst: Operand, *srcs: Operand) -> Value:
     """The elements that ``oob_mode.skip`` moves, in the shape of ``dst``; None for all."""
+    return step(UNMARKED, _reachable, dst.live, *(src.live for src in srcs))
+
+
+def _reachable(dst: View, *srcs: View) -> Array | None:
     masks = [mask.reshape(dst.shape) for mask in map(in_bounds, (dst, *srcs)) if mask is not None]
-    return np.all(masks, axis=0) if masks else None
+    return reduce(np.logical_and, masks) if masks else None
 
 
-def _rounds_without_repeats(dst: NkiTensor, where: Array | None) -> list[Array | None]:
-    """Masks that split a scatter so that rows with the same index are added one after another."""
-    if dst.dynamic is None or not dma_rules.gathers(dst):
-        return [where]
-    indices = dst.dynamic.resolve(dst).indices
-    earlier = np.tril(indices.reshape(-1, 1) == indices.reshape(1, -1), -1).sum(axis=1)
-    rounds = [(earlier == turn).reshape(indices.shape) for turn in range(earlier.max() + 1)]
-    return [rows if where is None else rows & where for rows in rounds]
-
-
-def _count(dst: NkiTensor, srcs: Sequence[NkiTensor], where: Array | None) -> None:
+def count_transfer(dst: Operand, srcs: Sequence[Operand], where: Value | None) -> None:
     """Bytes are counted as they are read."""
-    elements = dst.size if where is None else int(np.count_nonzero(where))
-    count_dma(elements * sum(src.itemsize for src in srcs))
+    element_bytes = sum(src.itemsize for src in srcs)
+    count_dma(dst.size * element_bytes)
+
+    def note_skipped(moved: Array | None) -> None:
+        if moved is not None:
+            current_core().log.note_moved(int(np.count_nonzero(moved)) * element_bytes)
+
+    if where is not None:
+        step(EFFECT, note_skipped, where)
 
 
 def _check_descriptors(
-    dst: NkiTensor, src: NkiTensor, dge_mode: constants.dge_mode, engine: constants.engine
+    dst: Operand, src: Operand, dge_mode: enums.dge_mode, engine: enums.engine
 ) -> None:
-    by_hardware = dge_mode is constants.dge_mode.hwdge
+    by_hardware = dge_mode is enums.dge_mode.hwdge
     if by_hardware and dst.dtype is not src.dtype:  # Source: the NKI 0.3 release notes.
         rule(
             "wrong-dtype",
@@ -175,8 +220,8 @@ def _check_descriptors(
             legacy=False,
         )
     if engine is not _ANY_ENGINE:  # Source: the parameter `engine` of dma_copy.
-        check_member("engine", engine, constants.engine)
-        if not by_hardware or engine not in (constants.engine.sync, constants.engine.scalar):
+        check_member("engine", engine, enums.engine)
+        if not by_hardware or engine not in (enums.engine.sync, enums.engine.scalar):
             rule(
                 "unsupported-on-device",
                 f"dma_copy takes engine.sync or engine.scalar, and only with dge_mode.hwdge, "
@@ -194,7 +239,7 @@ def _check_adds(name: str, op: Any) -> None:
         refuse("unsupported-on-device", f"the DMA engines can only add, but `{name}` is {shown}")
 
 
-def _check_sources(dst: NkiTensor, srcs: Sequence[NkiTensor]) -> None:
+def _check_sources(dst: Operand, srcs: Sequence[Operand]) -> None:
     if not isinstance(srcs, list | tuple) or not srcs:
         refuse("kernel-exception", f"`srcs` of dma_compute is a list of tensors, not {srcs!r}")
     if len(srcs) > _MOST_SOURCES:
@@ -221,7 +266,7 @@ def _checked_scales(scales: Any, count: int) -> Sequence[float]:
     return scales
 
 
-def _check_read_modify_write(dst: NkiTensor, srcs: Sequence[NkiTensor], unique: bool) -> None:
+def _check_read_modify_write(dst: Operand, srcs: Sequence[Operand], unique: bool) -> None:
     if any(each.dynamic is not None and not dma_rules.gathers(each) for each in (dst, *srcs)):
         rule(
             "unsupported-on-device",
@@ -240,7 +285,7 @@ def _check_read_modify_write(dst: NkiTensor, srcs: Sequence[NkiTensor], unique: 
         )
 
 
-def _check_scatter_is_unique(dst: NkiTensor) -> None:
+def _check_scatter_is_unique(dst: View) -> None:
     """A warning, since the rows that collide may be padding that nothing reads."""
     # Where only rules are checked, the indices are not those that a device would see.
     if not isinstance(dst.dynamic, VectorOffset) or must_stop(current_core()):
@@ -256,9 +301,9 @@ def _check_scatter_is_unique(dst: NkiTensor) -> None:
         )
 
 
-def _same_elements(first: NkiTensor, second: NkiTensor) -> bool:
+def _same_elements(first: Operand, second: Operand) -> bool:
     return (
-        first.storage is second.storage
-        and (first.offset, first.size) == (second.offset, second.size)
+        first.memory() == second.memory()
+        and first.size == second.size
         and dma_rules.gathers(first) == dma_rules.gathers(second)
     )

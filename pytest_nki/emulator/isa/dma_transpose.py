@@ -2,20 +2,20 @@
 
 from typing import Any
 
-import numpy as np
-
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.checks.definedness import moved
-from pytest_nki.emulator.checks.operands import check_buffer, check_dtype
+from pytest_nki.emulator import enums
 from pytest_nki.emulator.dtypes import uint32
-from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.instruction import count_dma, instruction, needs_generation
-from pytest_nki.emulator.isa import constants, dma_rules
-from pytest_nki.emulator.memory.access import in_bounds, read, write
-from pytest_nki.emulator.memory.addressing import VectorOffset
+from pytest_nki.emulator.isa.dma import count_transfer, reachable
+from pytest_nki.emulator.machine.addressing import VectorOffset
+from pytest_nki.emulator.machine.executor import needs_generation
+from pytest_nki.emulator.machine.flows import MOVE, UNMARKED
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, read, step, write
 from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules import dma as dma_rules
+from pytest_nki.emulator.rules.operands import check_buffer, check_dtype
+from pytest_nki.emulator.state.findings import refuse, rule, warn
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["dma_transpose"]
 
@@ -25,16 +25,16 @@ _ROWS_AT_ONCE = 16
 
 @instruction("dma")
 def dma_transpose(
-    dst: NkiTensor,
-    src: NkiTensor,
+    dst: Operand,
+    src: Operand,
     axes: Any = None,
     priority: Any = None,
-    dge_mode: constants.dge_mode = constants.dge_mode.unknown,
-    oob_mode: constants.oob_mode = constants.oob_mode.error,
+    dge_mode: enums.dge_mode = enums.dge_mode.unknown,
+    oob_mode: enums.oob_mode = enums.oob_mode.error,
     name: str | None = None,
 ) -> None:
-    if isinstance(priority, constants.dge_mode):  # NKI 0.3: (dge_mode, oob_mode, name)
-        oob_mode = dma_rules.chosen(constants.oob_mode.error, dge_mode, oob_mode)
+    if isinstance(priority, enums.dge_mode):  # NKI 0.3: (dge_mode, oob_mode, name)
+        oob_mode = dma_rules.chosen(enums.oob_mode.error, dge_mode, oob_mode)
         priority, dge_mode = None, priority
     check_buffer("dst", dst, SBUF)
     dma_rules.check_dma_operand("src", src)
@@ -44,18 +44,17 @@ def dma_transpose(
     inside = None
     if dma_rules.skips(oob_mode):
         dma_rules.check_skip_is_indirect(src)
-        inside = in_bounds(src)
-
-    values, undefined = read(src, inside)
-    write(dst, _transposed(values), moved(undefined, _transposed), moved(inside, _transposed))
-    count_dma(values.nbytes if inside is None else int(np.count_nonzero(inside)) * src.itemsize)
-
-
-def _transposed(array: Array) -> Array:
-    return array.swapaxes(0, -1)
+        inside = reachable(src)
+    written = None if inside is None else step(UNMARKED, _transposed, inside)
+    write(dst, step(MOVE, _transposed, read(src, inside)), written)
+    count_transfer(src, [src], inside)
 
 
-def _check_layout(dst: NkiTensor, src: NkiTensor, axes: Any) -> None:
+def _transposed(array: Array | None) -> Array | None:
+    return None if array is None else array.swapaxes(0, -1)
+
+
+def _check_layout(dst: Operand, src: Operand, axes: Any) -> None:
     order = _AXES.get(src.ndim)
     if order is None:
         refuse("tile-shape", f"dma_transpose takes 2, 3 or 4 dimensions, but `src` is {src!r}")
@@ -80,10 +79,10 @@ def _without_ones(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _check_descriptors(src: NkiTensor, dge_mode: constants.dge_mode) -> None:
-    if isinstance(src.dynamic, VectorOffset):
-        _check_gather(src, src.dynamic.source)
-    elif dge_mode is constants.dge_mode.hwdge:
+def _check_descriptors(src: Operand, dge_mode: enums.dge_mode) -> None:
+    if src.dynamic is VectorOffset:
+        _check_gather(src, src.index)
+    elif dge_mode is enums.dge_mode.hwdge:
         _check_two_bytes(src, "dma_transpose with dge_mode.hwdge")
         rows = src.shape[0]
         together = rows if src.ndim == 2 else rows * src.shape[-2]
@@ -95,7 +94,7 @@ def _check_descriptors(src: NkiTensor, dge_mode: constants.dge_mode) -> None:
                 "leave dge_mode out",
             )
     # The DGE reference allows dge_mode.none, and AWS's library uses it.
-    elif dge_mode is constants.dge_mode.swdge and src.dynamic is None:
+    elif dge_mode is enums.dge_mode.swdge and src.dynamic is None:
         rule(
             "unsupported-on-device",
             "dge_mode.swdge transposes only through a run-time index",
@@ -103,12 +102,12 @@ def _check_descriptors(src: NkiTensor, dge_mode: constants.dge_mode) -> None:
         )
 
 
-def _check_two_bytes(src: NkiTensor, what: str) -> None:
+def _check_two_bytes(src: Operand, what: str) -> None:
     if src.itemsize != 2:
         rule("wrong-dtype", f"{what} moves 2-byte elements, but `src` is {src!r}")
 
 
-def _check_gather(src: NkiTensor, indices: NkiTensor) -> None:
+def _check_gather(src: Operand, indices: Operand) -> None:
     what = "an indirect dma_transpose"
     needs_generation(3, what)
     _check_two_bytes(src, what)

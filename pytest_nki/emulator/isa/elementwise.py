@@ -5,26 +5,39 @@ from typing import Any
 
 import numpy as np
 
-from pytest_nki.emulator.arithmetic.operators import (
-    OPERATORS,
-    Operator,
-    operator_of,
-    operators_named,
-)
-from pytest_nki.emulator.checks.starts import check_inputs_start_together
-from pytest_nki.emulator.dtypes import float32
-from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.instruction import instruction, needs_generation, runs_on
+from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
+from pytest_nki.emulator.enums import engine as Engine
 from pytest_nki.emulator.isa import lanes
-from pytest_nki.emulator.isa.constants import engine as Engine
-from pytest_nki.emulator.isa.engine_rules import (
+from pytest_nki.emulator.isa.lanes import (
+    Stage,
+    combine,
+    evaluate,
+    read_floats,
+    read_scalar,
+    write_floats,
+)
+from pytest_nki.emulator.machine.executor import needs_generation
+from pytest_nki.emulator.machine.flows import ELEMENTWISE
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import (
+    ABSENT,
+    Operand,
+    Value,
+    draft,
+    given,
+    runs_on,
+    step,
+    write,
+)
+from pytest_nki.emulator.memory.storage import PSUM, SBUF
+from pytest_nki.emulator.rules.engines import (
     ARITHMETIC,
     BINARY_ARITHMETIC,
     BITVEC,
     MISSING_IN_HARDWARE,
     alu_operator,
-    are_alike,
     broken_call,
+    check_column,
     check_direct,
     check_elementwise,
     check_gpsimd_reaches,
@@ -32,11 +45,9 @@ from pytest_nki.emulator.isa.engine_rules import (
     choose_engine,
     report_both_in_psum,
 )
-from pytest_nki.emulator.isa.lanes import Lanes, combine, read_floats, read_scalar, write_floats
-from pytest_nki.emulator.memory.access import access_directly, write
-from pytest_nki.emulator.memory.storage import PSUM, SBUF
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.starts import check_inputs_start_together
+from pytest_nki.emulator.state.findings import refuse, rule, warn
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["reciprocal", "scalar_tensor_tensor", "tensor_scalar", "tensor_tensor"]
 
@@ -45,39 +56,22 @@ _POWER = OPERATORS["power"]
 _BYPASS = OPERATORS["bypass"]
 _BINARY = BINARY_ARITHMETIC | {each for each in BITVEC if not each.unary}
 _ANY = ARITHMETIC | BITVEC | {_BYPASS}
-# With these, on float32 tiles of one shape, no rule can break: the usual call skips the rest.
-_UNRESTRICTED: dict[Operator | None, Callable[..., Any]] = {
-    each: each.apply for each in operators_named("add subtract multiply maximum minimum")
-}
 _ADDRESS_OPERATORS = operators_named("add multiply")
 _SCALAR_ENGINE_FORMS = (["multiply", "add"], ["multiply"], ["add"])
-
-# An operator, its second operand, and whether that operand goes on the left.
-Step = tuple[Operator, Lanes, bool]
 
 
 @instruction("vector")
 def tensor_tensor(
-    dst: NkiTensor,
-    data1: NkiTensor,
-    data2: NkiTensor,
+    dst: Operand,
+    data1: Operand,
+    data2: Operand,
     op: Any,
     engine: Engine = _UNKNOWN,
     name: str | None = None,
 ) -> None:
-    if not ((data1 is dst or are_alike(dst, data1)) and are_alike(dst, data2)):
-        check_elementwise(dst=dst, data1=data1, data2=data2)
-        check_direct(data2=data2)
-        check_inputs_start_together(data1, data2)
-    elif (
-        dst.dtype is data1.dtype is data2.dtype is float32
-        and engine is _UNKNOWN
-        and (data1.buffer is SBUF or data2.buffer is SBUF)
-        and (ufunc := _UNRESTRICTED.get(operator_of(op)))
-        and access_directly(dst, data1, data2)
-    ):
-        ufunc(data1.array, data2.array, out=dst.array)
-        return
+    check_elementwise(dst=dst, data1=data1, data2=data2)
+    check_direct(data2=data2)
+    check_inputs_start_together(data1, data2)
     operator = alu_operator("op", op, _BINARY)
     if data2.buffer is PSUM and data1.buffer is PSUM:
         report_both_in_psum("data1", "data2")
@@ -90,7 +84,7 @@ def tensor_tensor(
 
     if operator.kind == "bitvec":
         bits = combine(operator, lanes.read_bits("data1", data1), lanes.read_bits("data2", data2))
-        lanes.write_bits(dst, *bits)
+        lanes.write_bits(dst, bits)
     elif (
         dst.dtype.is_integer
         and operator not in MISSING_IN_HARDWARE
@@ -103,8 +97,8 @@ def tensor_tensor(
 
 @instruction("vector")
 def tensor_scalar(
-    dst: NkiTensor,
-    data: NkiTensor,
+    dst: Operand,
+    data: Operand,
     op0: Any,
     operand0: Any,
     reverse0: bool = False,
@@ -114,19 +108,7 @@ def tensor_scalar(
     engine: Engine = _UNKNOWN,
     name: str | None = None,
 ) -> None:
-    if not are_alike(dst, data):
-        check_elementwise(dst=dst, data=data)
-    elif (
-        dst.dtype is data.dtype is float32
-        and type(operand0) is float
-        and op1 is operand1 is None
-        and engine is _UNKNOWN
-        and not reverse0
-        and (ufunc := _UNRESTRICTED.get(operator_of(op0)))
-        and access_directly(dst, data, data)
-    ):
-        ufunc(data.array, np.float32(operand0), out=dst.array)
-        return
+    check_elementwise(dst=dst, data=data)
     # AWS's kernel library leaves op0 out for a clamp that has only its second bound.
     first = _BYPASS if op0 is None and op1 is not None else alu_operator("op0", op0, _ANY)
     stages = [(first, "operand0", operand0, reverse0)]
@@ -148,90 +130,65 @@ def tensor_scalar(
         _check_engine(engine, [stage[0] for stage in stages], dst, data)
 
     if first.kind == "bitvec":
-        steps = [scalar_step(*stage, data, lanes.read_scalar_bits) for stage in stages]
-        lanes.write_bits(dst, *evaluate(lanes.read_bits("data", data), steps))
+        on_bits = [scalar_stage(*stage, data, lanes.read_scalar_bits) for stage in stages]
+        lanes.write_bits(dst, evaluate(lanes.read_bits("data", data), on_bits))
     elif dst.dtype.is_integer and _is_address_arithmetic(engine, dst, data, stages):
         check_direct(dst=dst, data=data)
-        _in_integers(dst, data, [scalar_step(*stage, data, _integer_scalar) for stage in stages])
+        _in_integers(dst, data, [scalar_stage(*stage, data, _integer_scalar) for stage in stages])
     else:
-        _in_floats(dst, data, [scalar_step(*stage, data) for stage in stages])
+        _in_floats(dst, data, [scalar_stage(*stage, data) for stage in stages])
 
 
 @instruction("vector")
 def scalar_tensor_tensor(
-    dst: NkiTensor,
-    data: NkiTensor,
+    dst: Operand,
+    data: Operand,
     op0: Any,
     operand0: Any,
     op1: Any,
-    operand1: NkiTensor,
+    operand1: Operand,
     reverse0: bool = False,
     reverse1: bool = False,
     name: str | None = None,
     *,
     dtype: Any = None,  # in no reference, but AWS's kernel library passes it; dst decides
 ) -> None:
-    if not (are_alike(dst, data) and are_alike(dst, operand1)):
-        check_elementwise(dst=dst, data=data, operand1=operand1)
-        check_direct(dst=dst, data=data, operand1=operand1)
+    check_elementwise(dst=dst, data=data, operand1=operand1)
+    check_direct(dst=dst, data=data, operand1=operand1)
     if data.buffer is PSUM and operand1.buffer is PSUM:
         report_both_in_psum("data", "operand1")
     first = alu_operator("op0", op0, ARITHMETIC)
     second = alu_operator("op1", op1, BINARY_ARITHMETIC)
-    scaling = scalar_step(first, "operand0", operand0, reverse0, data, _scalar_of_any_dtype)
+    scaling = scalar_stage(first, "operand0", operand0, reverse0, data, _scalar_of_any_dtype)
     _in_floats(dst, data, [scaling, (second, read_floats(operand1), reverse1)])
 
 
 @instruction("vector")
-def reciprocal(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
-    if not are_alike(dst, data):
-        check_elementwise(dst=dst, data=data)
-        check_direct(dst=dst, data=data)
-    values, undefined = read_floats(data)
-    write_floats(dst, np.reciprocal(values), undefined)
+def reciprocal(dst: Operand, data: Operand, name: str | None = None) -> None:
+    check_elementwise(dst=dst, data=data)
+    check_direct(dst=dst, data=data)
+    write_floats(dst, step(ELEMENTWISE, np.reciprocal, read_floats(data)))
 
 
-def scalar_step(
-    operator: Operator,
-    name: str,
-    operand: Any,
-    reverse: bool,
-    data: NkiTensor,
-    read_operand: Callable[[str, Any, NkiTensor], Lanes] = read_scalar,
-) -> Step:
-    if not operator.unary:
-        return operator, read_operand(name, operand, data), reverse
-    is_given = operand is not None and (isinstance(operand, NkiTensor) or operand != 0)
-    if is_given and operator is not _BYPASS:
-        broken_call(f"`{name}` must be None or 0, since {operator} takes one operand")
-    return operator, (None, None), False
-
-
-def evaluate(result: Lanes, steps: list[Step]) -> Lanes:
-    for operator, operand, reverse in steps:
-        result = combine(operator, result, operand, reverse)
-    return result
-
-
-def float_results(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> Lanes:
-    """The steps in float32, with a warning if that rounds integers on their way to ``dst``."""
+def float_results(dst: Operand, data: Operand, stages: list[Stage]) -> Value:
+    """The stages in float32, with a warning if that rounds integers on their way to ``dst``."""
     source = read_floats(data)
-    result = evaluate(source, steps)
-    if dst.dtype.is_integer and lanes.may_have_rounded(data, result[0]):
-        lanes.check_exact(result, evaluate(lanes.in_float64(source), steps)[0])
-    return result
+    since = len(draft().steps)
+    results = evaluate(source, stages)
+    if dst.dtype.is_integer and data.dtype.is_integer:
+        lanes.check_integer_results(results, source, since=since)
+    return results
 
 
-def _in_floats(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
-    write_floats(dst, *float_results(dst, data, steps))
+def _in_floats(dst: Operand, data: Operand, stages: list[Stage]) -> None:
+    write_floats(dst, float_results(dst, data, stages))
 
 
-def _in_integers(dst: NkiTensor, data: NkiTensor, steps: list[Step]) -> None:
+def _in_integers(dst: Operand, data: Operand, stages: list[Stage]) -> None:
     """GpSimd's native 32-bit arithmetic, which wraps around."""
     runs_on("gpsimd")
-    steps = [(_INTEGER_POWER if step[0] is _POWER else step[0], *step[1:]) for step in steps]
-    values, undefined = evaluate(_read_integers(data), steps)
-    write(dst, values.astype(dst.numpy_dtype), undefined)
+    stages = [(_INTEGER_POWER if each[0] is _POWER else each[0], *each[1:]) for each in stages]
+    write(dst, lanes.converted(evaluate(_read_integers(data), stages), dst.numpy_dtype))
 
 
 def _integer_power(base: Any, exponent: Any) -> Any:
@@ -242,7 +199,7 @@ def _integer_power(base: Any, exponent: Any) -> Any:
 _INTEGER_POWER = Operator("power", "arithmetic", _integer_power)
 
 
-def _is_exact(engine: Engine, *tiles: NkiTensor) -> bool:
+def _is_exact(engine: Engine, *tiles: Operand) -> bool:
     """Source: tensor_tensor, on the automatic dispatch of int32 and uint32 to GpSimd."""
     return engine in (_UNKNOWN, Engine.gpsimd) and all(
         lanes.is_wide_integer(tile) and tile.buffer is SBUF for tile in tiles
@@ -250,7 +207,7 @@ def _is_exact(engine: Engine, *tiles: NkiTensor) -> bool:
 
 
 def _is_address_arithmetic(
-    engine: Engine, dst: NkiTensor, data: NkiTensor, stages: list[tuple[Operator, str, Any, bool]]
+    engine: Engine, dst: Operand, data: Operand, stages: list[tuple[Operator, str, Any, bool]]
 ) -> bool:
     """tensor_scalar mentions an int32 "address-arithmetic pattern" without defining it.
 
@@ -266,25 +223,22 @@ def _is_address_arithmetic(
     )
 
 
-def _read_integers(tile: NkiTensor) -> Lanes:
-    values, undefined = lanes.read_rows(tile)
-    return values.astype(np.int64), undefined
+def _read_integers(tile: Operand) -> Value:
+    return lanes.converted(lanes.read_rows(tile), np.int64)
 
 
-def _integer_scalar(name: str, operand: Any, data: NkiTensor) -> Lanes:
-    if not isinstance(operand, NkiTensor):
-        return np.int64(int(operand) % 2**32), None
-    lanes.check_column(name, operand, data)
+def _integer_scalar(name: str, operand: Any, data: Operand) -> Value:
+    if not isinstance(operand, Operand):
+        return given(np.int64(int(operand) % 2**32))
+    check_column(name, operand, data)
     return _read_integers(operand)
 
 
-def _scalar_of_any_dtype(name: str, operand: Any, data: NkiTensor) -> Lanes:
+def _scalar_of_any_dtype(name: str, operand: Any, data: Operand) -> Value:
     return read_scalar(name, operand, data, any_dtype=True)
 
 
-def _check_engine(
-    engine: Engine, operators: list[Operator], dst: NkiTensor, data: NkiTensor
-) -> None:
+def _check_engine(engine: Engine, operators: list[Operator], dst: Operand, data: Operand) -> None:
     """Source: tensor_scalar, on which engine has which operators."""
     if operators[0].kind == "bitvec":
         choose_engine(engine, [Engine.vector])
@@ -307,3 +261,19 @@ def _check_engine(
     # Only a warning: the reference also says that GpSimd has "limited arithmetic operators".
     elif engine is Engine.gpsimd and names != ["rsqrt"] and not lanes.is_wide_integer(dst):
         warn("unsupported-on-device", "AWS allows tensor_scalar on GpSimd only for nl.rsqrt")
+
+
+def scalar_stage(
+    operator: Operator,
+    name: str,
+    operand: Any,
+    reverse: bool,
+    data: Operand,
+    read_operand: Callable[[str, Any, Operand], Value] = read_scalar,
+) -> Stage:
+    if not operator.unary:
+        return operator, read_operand(name, operand, data), reverse
+    is_given = operand is not None and (isinstance(operand, Operand) or operand != 0)
+    if is_given and operator is not _BYPASS:
+        broken_call(f"`{name}` must be None or 0, since {operator} takes one operand")
+    return operator, ABSENT, False

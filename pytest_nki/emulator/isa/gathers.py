@@ -4,22 +4,25 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.text import plural
-from pytest_nki.emulator.checks.definedness import Undefined, either, moved
-from pytest_nki.emulator.checks.operands import check_dtype, check_same_free_size
 from pytest_nki.emulator.dtypes import uint16, uint32
-from pytest_nki.emulator.findings import fault, refuse, rule
-from pytest_nki.emulator.instruction import current_instruction, instruction
-from pytest_nki.emulator.isa.engine_rules import (
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa.lanes import read_rows
+from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, MOVE
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, Value, given, step, write
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.rules.engines import (
     check_direct_tiles,
     check_free_size,
     check_gpsimd_reaches,
     check_limit,
     check_same_dtype,
 )
-from pytest_nki.emulator.isa.lanes import read_rows
-from pytest_nki.emulator.memory.access import write
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.memory.views import whole_number
+from pytest_nki.emulator.rules.operands import check_dtype, check_same_free_size
+from pytest_nki.emulator.rules.values import whole_number
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import fault, refuse, rule
+from pytest_nki.emulator.state.run import current_instruction
 
 __all__ = ["local_gather", "nc_n_gather"]
 
@@ -29,23 +32,20 @@ _MOST_INDICES = 4096
 
 
 @instruction("gpsimd")
-def nc_n_gather(
-    dst: NkiTensor, data: NkiTensor, indices: NkiTensor, name: str | None = None
-) -> None:
+def nc_n_gather(dst: Operand, data: Operand, indices: Operand, name: str | None = None) -> None:
     check_direct_tiles(dst=dst, data=data, indices=indices)
     check_gpsimd_reaches(dst=dst, data=data, indices=indices)
     check_same_free_size(dst=dst, indices=indices)
     check_same_dtype(dst=dst, data=data)
     check_dtype("indices", indices, [uint32])
-    positions, undefined = read_rows(indices)
-    _gather(dst, data, positions.astype(np.int64), undefined)
+    _gather(dst, data, lanes.converted(read_rows(indices), np.int64))
 
 
 @instruction("gpsimd")
 def local_gather(
-    dst: NkiTensor,
-    src_buffer: NkiTensor,
-    index: NkiTensor,
+    dst: Operand,
+    src_buffer: Operand,
+    index: Operand,
     num_elem_per_idx: int = 1,
     num_valid_indices: int | None = None,
     name: str | None = None,
@@ -71,12 +71,12 @@ def local_gather(
     def for_each_element(rows: Array) -> Array:
         return unsnaked(rows)[:, :count].repeat(PARTITIONS_PER_GPSIMD_CORE, 0).repeat(run, 1)
 
-    starts, undefined = read_rows(index)
-    positions = for_each_element(starts.astype(np.int64)) + np.tile(np.arange(run), count)
-    _gather(dst, src_buffer, positions, moved(undefined, for_each_element))
+    starts = step(MOVE, for_each_element, lanes.converted(read_rows(index), np.int64))
+    within_runs = given(np.tile(np.arange(run), count))
+    _gather(dst, src_buffer, step(ELEMENTWISE, np.add, starts, within_runs))
 
 
-def check_whole_cores(tile: NkiTensor) -> None:
+def check_whole_cores(tile: Operand) -> None:
     if tile.shape[0] % PARTITIONS_PER_GPSIMD_CORE:
         refuse(
             "tile-shape",
@@ -90,20 +90,22 @@ def unsnaked(rows: Array) -> Array:
     return cores.transpose(0, 2, 1).reshape(len(cores), -1)
 
 
-def _gather(dst: NkiTensor, data: NkiTensor, positions: Array, undefined: Undefined) -> None:
+def _gather(dst: Operand, data: Operand, positions: Value) -> None:
     """A garbage index spoils only its own result, since kernels gather in padding rows too."""
+    size = data.free_size
+
+    def taken(rows: Array, positions: Array) -> Array:
+        inside = (positions >= 0) & (positions < size)
+        return np.take_along_axis(rows, np.where(inside, positions, 0), 1)
+
+    step(INSPECT, _report_outside, positions, data.live)
+    write(dst, step(MOVE, taken, read_rows(data), positions))
+
+
+def _report_outside(positions: Array, data: View, undefined: Undefined = None) -> None:
     outside = (positions < 0) | (positions >= data.free_size)
-    if outside.any():
-        _report_outside(
-            data, positions, outside if undefined is None else outside & (undefined == 0)
-        )
-        positions = np.where(outside, 0, positions)
-    values, data_undefined = read_rows(data)
-    taken = moved(data_undefined, lambda marks: np.take_along_axis(marks, positions, 1))
-    write(dst, np.take_along_axis(values, positions, 1), either(taken, undefined))
-
-
-def _report_outside(data: NkiTensor, positions: Array, outside: Array) -> None:
+    if undefined is not None:
+        outside &= undefined == 0
     if not outside.any():
         return
     partition, column = np.argwhere(outside)[0]

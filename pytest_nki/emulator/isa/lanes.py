@@ -1,105 +1,131 @@
-"""Operands as an engine's lanes see them: one row per partition, with its marks of garbage."""
+"""Steps that many plans share. An engine's lanes see an operand as one row for each partition."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.arithmetic.casts import (
-    LARGEST_EXACT_INTEGER,
-    cast,
-    inexact_in_float32,
-    to_float32,
-)
+from pytest_nki.emulator.arithmetic.casts import cast, to_float32
 from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
-from pytest_nki.emulator.checks.definedness import Origins, Undefined, either, multiplied
-from pytest_nki.emulator.checks.operands import check_tiles
-from pytest_nki.emulator.dtypes import bool_, float32, int32, uint32
-from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.instruction import current_instruction
-from pytest_nki.emulator.isa.engine_rules import check_direct, check_free_size
-from pytest_nki.emulator.memory.access import read, write
+from pytest_nki.emulator.dtypes import NkiType, bool_, float32, int32, uint32
+from pytest_nki.emulator.machine.flows import (
+    ELEMENTWISE,
+    INSPECT,
+    MOVE,
+    PRODUCT,
+    READ,
+    SELECT,
+    SOURCE,
+    UNMARKED,
+    Flow,
+    Marked,
+)
+from pytest_nki.emulator.machine.plans import (
+    ABSENT,
+    Operand,
+    RunTimeOperand,
+    Value,
+    draft,
+    given,
+    read,
+    step,
+    write,
+)
+from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.memory.shadow import MARK
-from pytest_nki.emulator.memory.storage import PARTITIONS, Label
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
-
-# The values are an array, or one number for every lane.
-Lanes = tuple[Any, Undefined]
+from pytest_nki.emulator.memory.storage import Label
+from pytest_nki.emulator.rules.engines import check_column, check_not_packed
+from pytest_nki.emulator.sanitizers.definedness import Origins
+from pytest_nki.emulator.sanitizers.precision import (
+    check_exact,
+    check_fit_float32,
+    may_have_rounded,
+    warn_of_rounding,
+)
+from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.run import current_core, current_instruction
 
 NUMBERS = (float, int, np.number, np.bool_, Real)
 ZERO_ABSORBS = operators_named("multiply bitwise_and logical_and")
-_EXACT_INTEGERS = (
-    "for exact results use tensor_tensor with every tile int32 or uint32 and in SBUF, "
-    "or bitwise operators"
-)
+
+# An operator, its second operand, and whether that operand goes on the left.
+Stage = tuple[Operator, Value, bool]
 
 
 def is_wide_integer(tile: Any) -> bool:
-    return isinstance(tile, NkiTensor) and (tile.dtype is int32 or tile.dtype is uint32)
+    return isinstance(tile, Operand) and (tile.dtype is int32 or tile.dtype is uint32)
 
 
-def read_rows(tile: NkiTensor, where: Array | None = None) -> Lanes:
-    values, undefined = read(tile, where)
-    if values.ndim != 2:
-        values = values.reshape(len(values), -1)
-        if undefined is not None:
-            undefined = undefined.reshape(values.shape)
-    return values, undefined
+def reshaped(values: Value, *shape: int) -> Value:
+    return step(MOVE, methodcaller("reshape", shape), values)
 
 
-def read_floats(tile: NkiTensor) -> Lanes:
-    if tile.dtype is float32 and len(tile.shape) == 2:
-        return read(tile)
+def converted(values: Value, dtype: Any) -> Value:
+    """NumPy's own conversion, which wraps integers around."""
+    return step(ELEMENTWISE, methodcaller("astype", dtype, copy=False), values)
+
+
+def reinterpreted(values: Value, dtype: Any) -> Value:
+    return step(ELEMENTWISE, methodcaller("view", dtype), values)
+
+
+def as_floats(values: Value, dtype: NkiType) -> Value:
+    return values if dtype is float32 else step(ELEMENTWISE, to_float32, values)
+
+
+def read_rows(tile: Operand, where: Value | None = None) -> Value:
+    values = read(tile, where)
+    return values if tile.ndim == 2 else reshaped(values, tile.shape[0], -1)
+
+
+def read_floats(tile: Operand) -> Value:
     check_not_packed(tile)
-    values, undefined = read_rows(tile)
+    values = read_rows(tile)
     if is_wide_integer(tile):
-        check_fit_float32(values, undefined)
-    return to_float32(values), undefined
+        step(INSPECT, check_fit_float32, values)
+    return as_floats(values, tile.dtype)
 
 
-def write_floats(tile: NkiTensor, values: Array, undefined: Undefined) -> None:
-    if tile.dtype.is_packed:
-        check_not_packed(tile)
-    write(tile, values, undefined)
+def write_floats(tile: Operand, values: Value) -> None:
+    check_not_packed(tile)
+    write(tile, values)
 
 
-def read_as(name: str, operand: Any, dst: NkiTensor) -> Lanes:
+def read_as(name: str, operand: Any, dst: Operand) -> Value:
     """A tile or a constant in the dtype of ``dst``; what needs no cast keeps its bits."""
-    if isinstance(operand, NkiTensor) and operand.dtype is dst.dtype:
+    if isinstance(operand, Operand) and operand.dtype is dst.dtype:
         return read_rows(operand)
     check_not_packed(dst)
-    if isinstance(operand, NkiTensor):
-        values, undefined = read_floats(operand)
-        return cast(values, dst.numpy_dtype), undefined
+    if isinstance(operand, Operand):
+        return step(ELEMENTWISE, partial(cast, dtype=dst.numpy_dtype), read_floats(operand))
     if dst.dtype.is_integer and isinstance(operand, (int, np.integer)):
-        return np.array(int(operand) % 2**32).astype(dst.numpy_dtype), None
-    return cast(np.array(constant(name, operand, "a number or a tile")), dst.numpy_dtype), None
+        return given(np.array(int(operand) % 2**32).astype(dst.numpy_dtype))
+    return given(cast(np.array(constant(name, operand, "a number or a tile")), dst.numpy_dtype))
 
 
-def read_bits(name: str, tile: NkiTensor) -> Lanes:
+def read_bits(name: str, tile: Operand) -> Value:
     """Bit patterns, widened with zeros to uint32."""
     _check_holds_bits(name, tile)
-    values, undefined = read_rows(tile)
-    return values.view(f"u{tile.itemsize}").astype(np.uint32, copy=False), undefined
+    return converted(reinterpreted(read_rows(tile), f"u{tile.itemsize}"), np.uint32)
 
 
-def write_bits(tile: NkiTensor, bits: Array, undefined: Undefined) -> None:
+def write_bits(tile: Operand, bits: Value) -> None:
     _check_holds_bits("dst", tile)
-    write(tile, bits.astype(f"u{tile.itemsize}", copy=False).view(tile.numpy_dtype), undefined)
+    write(tile, reinterpreted(converted(bits, f"u{tile.itemsize}"), tile.numpy_dtype))
 
 
-def read_scalar(name: str, operand: Any, data: NkiTensor, any_dtype: bool = False) -> Lanes:
+def read_scalar(name: str, operand: Any, data: Operand, any_dtype: bool = False) -> Value:
     """A constant, or a tile with one value for each partition of ``data``, as float32."""
-    if type(operand) is float:
-        return np.float32(operand), None
-    if not isinstance(operand, NkiTensor):
+    if not isinstance(operand, Operand):
         rounded = constant(name, operand, "a number or a tile")
         is_integer = data.dtype.is_integer and isinstance(operand, (int, np.integer))
         if is_integer and abs(int(operand)) < 2**32 and int(rounded) != int(operand):
-            _warn_of_rounding(int(operand), int(rounded))
-        return rounded, None
+            warn_of_rounding(int(operand), int(rounded))
+        return given(np.asarray(rounded))  # NumPy takes a 0-d array more quickly than a scalar
     check_column(name, operand, data)
     if operand.dtype is not float32 and not any_dtype:
         # Source: "Data types" of tensor_scalar, activation and their relatives.
@@ -112,13 +138,13 @@ def read_scalar(name: str, operand: Any, data: NkiTensor, any_dtype: bool = Fals
     return read_floats(operand)
 
 
-def read_scalar_bits(name: str, operand: Any, data: NkiTensor) -> Lanes:
-    if isinstance(operand, NkiTensor):
+def read_scalar_bits(name: str, operand: Any, data: Operand) -> Value:
+    if isinstance(operand, Operand):
         check_column(name, operand, data)
         return read_bits(name, operand)
     if not (isinstance(operand, NUMBERS) and float(operand).is_integer()):
         refuse("wrong-dtype", f"`{name}` of a bitwise operator must be an integer, not {operand!r}")
-    return np.uint32(int(float(operand)) % 2**32), None
+    return given(np.uint32(int(float(operand)) % 2**32))
 
 
 def constant(name: str, value: Any, expected: str = "a number known at compile time") -> Any:
@@ -132,96 +158,68 @@ def constant(name: str, value: Any, expected: str = "a number known at compile t
     return np.float32(value)
 
 
-def check_column(name: str, tile: NkiTensor, data: NkiTensor) -> None:
-    """One element for each partition of ``data``."""
-    if not (
-        isinstance(tile, NkiTensor)
-        and tile.shape == (data.shape[0], 1)
-        and tile.on_chip
-        and tile.dynamic is None
-        and (tile.shape[0] == PARTITIONS or not tile.start_partition)
-    ):
-        check_tiles(**{"data": data, name: tile})
-        check_direct(**{name: tile})
-        check_free_size(name, tile, 1)
+def flow_of(operator: Operator) -> Flow:
+    return PRODUCT if operator in ZERO_ABSORBS else ELEMENTWISE
 
 
-def combine(operator: Operator, left: Lanes, right: Lanes, reverse: bool = False) -> Lanes:
-    """Apply an operator, and pass on the marks of the garbage that can change its result."""
-    if reverse and not operator.unary:
-        left, right = right, left
-    values = operator.apply(left[0], right[0])
-    if left[1] is None and right[1] is None:
-        return values, None
-    undefined = either(left[1], right[1])
-    assert undefined is not None
-    if operator in ZERO_ABSORBS:
-        # The garbage may have become inf or NaN on its way here.
-        values = np.where(undefined != 0, values.dtype.type(0), values)
-        undefined = multiplied(*left, *right)
-    return values, None if undefined is None else np.broadcast_to(undefined, values.shape)
+def combine(operator: Operator, left: Value, right: Value, reverse: bool = False) -> Value:
+    if operator.unary:
+        return step(ELEMENTWISE, lambda values: operator.apply(values, None), left)
+    return step(flow_of(operator), operator.apply, *((right, left) if reverse else (left, right)))
 
 
-def garbage(shape: tuple[int, ...], source: Label | None = None) -> Array:
+def evaluate(values: Value, stages: list[Stage]) -> Value:
+    for operator, operand, reverse in stages:
+        values = combine(operator, values, operand, reverse)
+    return values
+
+
+def select(condition: Value, on_true: Value, on_false: Value) -> Value:
+    """Garbage that is not chosen does not count."""
+    return step(SELECT, np.where, condition, on_true, on_false)
+
+
+def check_integer_results(results: Value, first: Value, *others: Value, since: int) -> None:
+    """Warn if float32 rounded integers on their way from the inputs to ``results``.
+
+    The steps that the plan gained after its first ``since`` are taken again, in float64.
+    """
+    steps = [each for each in draft().steps[since:] if each[0] not in (READ, INSPECT)]
+    computed = {each[2] for each in steps}
+    used = {place for each in steps for place in (each[3], each[4], *each[5])}
+    outside = sorted(used - computed - {first, *others, ABSENT})
+    places = (first, *others, *outside)
+
+    def exactly(rounded: Array, *inputs: Any) -> Array | None:
+        if not may_have_rounded(rounded):
+            return None
+        values = dict(zip(places, inputs, strict=True))
+        for place in first, *others:
+            values[place] = np.asarray(values[place], np.float64)
+        for _, function, result, left, right, rest in steps:
+            values[result] = function(*(values[at] for at in (left, right, *rest) if at >= 0))
+        exact: Array = values[results]
+        return exact
+
+    step(INSPECT, check_exact, results, step(UNMARKED, exactly, results, *places))
+
+
+def garbage_marks(shape: tuple[int, ...], source: Label | None = None) -> Array:
     """Marks for values that the hardware leaves unspecified. Without a source: a register's."""
     core = current_core()
     return np.full(shape, core.run.part(Origins).mark_for(core.site, source), MARK)
 
 
-def check_not_packed(tile: NkiTensor) -> None:
-    """Source: "Supported Data Types", which reserves the x4 types for the MX instructions."""
-    if tile.dtype.is_packed:
-        refuse(
-            "wrong-dtype",
-            f"{current_instruction()} cannot compute with or cast the packed {tile!r}",
-            "reinterpret its bits with .view()",
-        )
+def register_value(register: RunTimeOperand, convert: Callable[[Any], Array]) -> Value:
+    """What ``convert`` makes of the number in a register."""
+
+    def marked_value(live: Register) -> Marked:
+        return convert(live.value), np.array(live.undefined, MARK) if live.undefined else None
+
+    return step(SOURCE, marked_value, register.live)
 
 
-def check_fit_float32(integers: Array, undefined: Undefined) -> None:
-    inexact = inexact_in_float32(integers)
-    if inexact is not None:
-        lost = integers[inexact if undefined is None else inexact & (undefined == 0)]
-        if lost.size:
-            _warn_of_rounding(int(lost[0]), int(np.float32(lost[0])))
-
-
-def may_have_rounded(source: NkiTensor, results: Array) -> bool:
-    """Whether integers gave results large enough to be worth computing again, in float64."""
-    return source.dtype.is_integer and bool(np.abs(results).max() >= LARGEST_EXACT_INTEGER)
-
-
-def stays_integer(source: NkiTensor, dst: NkiTensor | None) -> bool:
-    return dst is not None and dst.dtype.is_integer and source.dtype.is_integer
-
-
-def in_float64(operand: Lanes) -> Lanes:
-    return np.asarray(operand[0], np.float64), None
-
-
-def check_exact(results: Lanes, exact: Array) -> None:
-    """Compare float32 results that are to be stored as integers with the true ones."""
-    values, undefined = results
-    lost = (
-        (np.abs(exact) > LARGEST_EXACT_INTEGER) & np.isfinite(values) & (np.rint(exact) != values)
-    )
-    if undefined is not None:
-        lost &= undefined == 0
-    if lost.any():
-        _warn_of_rounding(int(np.rint(exact[lost][0])), int(values[lost][0]))
-
-
-def _warn_of_rounding(exact: int, rounded: int) -> None:
-    if not current_core().rehearsing:
-        warn(
-            "integer-precision",
-            f"{current_instruction()} works in float32, which turns {exact} into {rounded}",
-            _EXACT_INTEGERS,
-            notes=["float32 holds every integer only up to 2^24"],
-        )
-
-
-def _check_holds_bits(name: str, tile: NkiTensor) -> None:
+def _check_holds_bits(name: str, tile: Operand) -> None:
     """Source: "Supported Math Operators": bitvec operators expect integer types."""
     if not (tile.dtype.is_integer or tile.dtype is bool_):
         rule(

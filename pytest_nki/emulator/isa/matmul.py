@@ -2,27 +2,26 @@
 
 from typing import Any
 
-import numpy as np
-
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator import dtypes
-from pytest_nki.emulator.arithmetic.casts import to_float32
-from pytest_nki.emulator.checks.definedness import Undefined, contracted, moved
-from pytest_nki.emulator.checks.operands import check_dtype, check_member
-from pytest_nki.emulator.checks.starts import index_of
-from pytest_nki.emulator.findings import not_emulated, refuse, rule
-from pytest_nki.emulator.instruction import count_matmul, instruction, needs_generation
-from pytest_nki.emulator.isa import constants, matmul_rules
-from pytest_nki.emulator.isa.transpose import check_tensor_engine_result
-from pytest_nki.emulator.memory.access import read, write, write_matmul
+from pytest_nki.emulator import dtypes, enums
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa.transpose import check_tensor_engine_result, matmul_store
+from pytest_nki.emulator.machine.executor import needs_generation
+from pytest_nki.emulator.machine.flows import CONTRACT, INSPECT
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, Value, count_matmul, read, step, write
 from pytest_nki.emulator.memory.storage import PARTITIONS
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules import matmul as matmul_rules
+from pytest_nki.emulator.rules.operands import check_dtype, check_member
+from pytest_nki.emulator.rules.starts import index_of
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import not_emulated, refuse, rule
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["nc_matmul"]
 
-_PLAIN = constants.matmul_perf_mode.none
-_PERF_MODE_NAMES = {mode.value: mode for mode in constants.matmul_perf_mode}
+_PLAIN = enums.matmul_perf_mode.none
+_PERF_MODE_NAMES = {mode.value: mode for mode in enums.matmul_perf_mode}
 _FP8 = (dtypes.float8_e4m3, dtypes.float8_e5m2, dtypes.float8_e4m3fn)
 _NARROW = (dtypes.bfloat16, dtypes.float16, *_FP8)
 _WIDE = (dtypes.float32, dtypes.tfloat32)
@@ -30,9 +29,9 @@ _WIDE = (dtypes.float32, dtypes.tfloat32)
 
 @instruction("tensor")
 def nc_matmul(
-    dst: NkiTensor,
-    stationary: NkiTensor,
-    moving: NkiTensor,
+    dst: Operand,
+    stationary: Operand,
+    moving: Operand,
     is_stationary_onezero: bool = False,
     is_moving_onezero: bool = False,
     is_transpose: bool = False,
@@ -43,7 +42,7 @@ def nc_matmul(
     name: str | None = None,
 ) -> None:
     if isinstance(accumulate, tuple | list):  # NKI 0.2: (tile_position, tile_size, perf_mode)
-        if isinstance(tile_size, constants.matmul_perf_mode):
+        if isinstance(tile_size, enums.matmul_perf_mode):
             perf_mode, tile_size = tile_size, ()
         accumulate, tile_position, tile_size = None, accumulate, tile_position or tile_size
     matmul_rules.check_placement(dst, stationary, moving)
@@ -67,68 +66,50 @@ def nc_matmul(
         matmul_rules.check_indirection(dst, stationary, moving, tile_position)
         _check_indirect_inputs(stationary, moving, is_transpose)
 
-    left, left_undefined = _read_matrix(stationary, rows)
-    right, right_undefined = _read_matrix(moving, columns)
+    left, right = _read_matrix(stationary, rows), _read_matrix(moving, columns)
+    right = lanes.as_floats(right, moving.dtype)
     if is_transpose and current_core().generation >= 3:
-        _route(dst, left, left_undefined, right, right_undefined, accumulate)
+        step(INSPECT, _check_selection, right)
+        result = step(CONTRACT, _routed, left, right)
+        if accumulate:
+            result = lanes.as_floats(result, stationary.dtype)
+        write(dst, result, by=matmul_store(bool(accumulate)))
     else:
-        product = multiply(to_float32(left), left_undefined, to_float32(right), right_undefined)
-        write_matmul(dst, *product, accumulate)
+        product = step(CONTRACT, multiply, lanes.as_floats(left, stationary.dtype), right)
+        write(dst, product, by=matmul_store(accumulate))
     if not is_transpose:
-        count_matmul(left.size * columns)
+        count_matmul(stationary.size * columns)
 
 
-def multiply(
-    left: Array, left_undefined: Undefined, right: Array, right_undefined: Undefined
-) -> tuple[Array, Undefined]:
-    """``left.T @ right`` of float32 matrices, and which of its elements garbage reaches."""
-    undefined = contracted(left, left_undefined, right, right_undefined)
-    # Garbage that a written zero hides must not surface as NaN.
-    if left_undefined is not None:
-        left = np.where(left_undefined, np.float32(0), left)
-    if right_undefined is not None:
-        right = np.where(right_undefined, np.float32(0), right)
-    return left.T @ right, undefined
+def multiply(left: Array, right: Array) -> Array:
+    product: Array = left.T @ right
+    return product
 
 
-def _read_matrix(tile: NkiTensor, columns: int) -> tuple[Array, Undefined]:
-    if len(tile.shape) == 2 and tile.shape[1] == columns:
-        return read(tile)
-    values, undefined = read(tile)
-    return values.reshape(-1, columns), moved(undefined, lambda marks: marks.reshape(-1, columns))
+def _read_matrix(tile: Operand, columns: int) -> Value:
+    values = read(tile)
+    return values if tile.shape[1:] == (columns,) else lanes.reshaped(values, -1, columns)
 
 
-def _route(
-    dst: NkiTensor,
-    data: Array,
-    undefined: Undefined,
-    selection: Array,
-    selection_undefined: Undefined,
-    accumulate: Any,
-) -> None:
-    """Transpose mode: each column of ``moving`` picks a row of ``stationary``, bit for bit."""
-    selection = to_float32(selection)
-    undefined = contracted(to_float32(data), undefined, selection, selection_undefined)
+def _check_selection(selection: Array, undefined: Undefined = None) -> None:
     picks = selection != 0
-    if selection_undefined is None and (
-        picks.sum(axis=0).max() > 1 or (selection[picks] != 1).any()
-    ):
+    if undefined is None and (picks.sum(axis=0).max() > 1 or (selection[picks] != 1).any()):
         not_emulated(
             "is_transpose=True with a `moving` tile that is not an identity or a permutation",
             "pass an identity matrix, or leave is_transpose out",
         )
-    result = data[picks.argmax(axis=0)].T
+
+
+def _routed(data: Array, selection: Array) -> Array:
+    """Transpose mode: each column of ``moving`` picks a row of ``stationary``, bit for bit."""
+    picks = selection != 0
+    result: Array = data[picks.argmax(axis=0)].T
     result[:, ~picks.any(axis=0)] = 0
-    if accumulate:
-        write_matmul(dst, to_float32(result), undefined, accumulate)
-    else:
-        write(dst, result, undefined, by_matmul=True)
+    return result
 
 
-def _check_input_dtypes(stationary: NkiTensor, moving: NkiTensor) -> None:
+def _check_input_dtypes(stationary: Operand, moving: Operand) -> None:
     left, right = stationary.dtype, moving.dtype
-    if left is right and (left is dtypes.float32 or left is dtypes.bfloat16):
-        return
     check_dtype("stationary", stationary, _WIDE + _NARROW)
     check_dtype("moving", moving, _WIDE + _NARROW)
     if left.is_packed or right.is_packed:
@@ -149,11 +130,11 @@ def _check_input_dtypes(stationary: NkiTensor, moving: NkiTensor) -> None:
 def _is_double_row(perf_mode: Any) -> bool:
     if isinstance(perf_mode, str):  # AWS's kernel library passes the names.
         perf_mode = _PERF_MODE_NAMES.get(perf_mode, perf_mode)
-    check_member("perf_mode", perf_mode, constants.matmul_perf_mode)
+    check_member("perf_mode", perf_mode, enums.matmul_perf_mode)
     return perf_mode is not _PLAIN
 
 
-def _check_double_row(stationary: NkiTensor, moving: NkiTensor, is_transpose: bool) -> None:
+def _check_double_row(stationary: Operand, moving: Operand, is_transpose: bool) -> None:
     needs_generation(3, "matmul_perf_mode.double_row")
     for name, tile in ("stationary", stationary), ("moving", moving):
         check_dtype(name, tile, _FP8)
@@ -168,7 +149,7 @@ def _check_double_row(stationary: NkiTensor, moving: NkiTensor, is_transpose: bo
         rule("unsupported-on-device", "double_row cannot be combined with is_transpose")
 
 
-def _check_indirect_inputs(stationary: NkiTensor, moving: NkiTensor, is_transpose: bool) -> None:
+def _check_indirect_inputs(stationary: Operand, moving: Operand, is_transpose: bool) -> None:
     for name, tile in ("stationary", stationary), ("moving", moving):
         if index_of(tile):
             check_dtype(name, tile, _NARROW)

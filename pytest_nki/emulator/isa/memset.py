@@ -5,28 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from pytest_nki.emulator.checks.operands import check_member, check_tiles
-from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction, runs_on
-from pytest_nki.emulator.isa import constants
-from pytest_nki.emulator.memory.access import write
-from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator import enums
+from pytest_nki.emulator.arithmetic.casts import cast
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, given, runs_on, write
+from pytest_nki.emulator.rules.operands import check_member, check_tiles
+from pytest_nki.emulator.state.findings import refuse, rule
 
 __all__ = ["memset"]
 
-_ENGINES = (constants.engine.vector, constants.engine.gpsimd)
+_ENGINES = (enums.engine.vector, enums.engine.gpsimd)
 
 
 @instruction("vector")
 def memset(
-    dst: NkiTensor,
+    dst: Operand,
     value: Any,
-    engine: constants.engine = constants.engine.unknown,
+    engine: enums.engine = enums.engine.unknown,
     name: str | None = None,
 ) -> None:
     check_tiles(dst=dst)
-    if engine is not constants.engine.unknown:
-        check_member("engine", engine, constants.engine)
+    if engine is not enums.engine.unknown:
+        check_member("engine", engine, enums.engine)
         if engine not in _ENGINES:
             rule("unsupported-on-device", f"memset runs on vector or gpsimd, not {engine.name}")
         runs_on(engine)
@@ -36,10 +36,10 @@ def memset(
     if dtype.is_packed:
         if value != 0:
             rule("wrong-dtype", f"memset can fill {dtype} only with 0, not {value!r}")
-        write(dst, np.zeros((), dtype.dtype))
+        write(dst, given(np.zeros((), dtype.dtype)))
     elif dtype.is_integer and isinstance(value, (int, np.integer)):
         # The constant is a bit pattern: it does not pass through float32.
-        write(dst, np.array(int(value) % 2**32, np.uint32).astype(dtype.dtype))
+        write(dst, given(np.array(int(value) % 2**32, np.uint32).astype(dtype.dtype)))
     else:
         # Source: the NKI 0.3 release notes. AWS's own kernels pass 0.0, whose bits are those of 0.
         if dtype.is_integer and value != 0:
@@ -49,4 +49,4 @@ def memset(
                 "pass an integer",
                 legacy=False,
             )
-        write(dst, np.array(value, np.float32))
+        write(dst, given(cast(np.array(value, np.float32), dtype.dtype)))

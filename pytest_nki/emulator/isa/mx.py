@@ -3,6 +3,9 @@
 The source of the rules is the reference of each, and for scales the guide to MXFP matmuls.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,17 +13,18 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic import mx
-from pytest_nki.emulator.arithmetic.casts import to_float32
-from pytest_nki.emulator.checks.definedness import Undefined, either, moved, selected
-from pytest_nki.emulator.checks.operands import check_buffer, check_tiles
-from pytest_nki.emulator.checks.starts import index_of
-from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import count_matmul, instruction
-from pytest_nki.emulator.isa import matmul_rules
+from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.matmul import multiply
-from pytest_nki.emulator.memory.access import read, write, write_matmul
+from pytest_nki.emulator.isa.transpose import matmul_store
+from pytest_nki.emulator.machine.flows import CONTRACT, MOVE, UNMARKED, Opaque
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, Value, count_matmul, given, step, write
 from pytest_nki.emulator.memory.storage import PARTITIONS, QUADRANT, SBUF
-from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.rules import matmul as matmul_rules
+from pytest_nki.emulator.rules.operands import check_buffer, check_tiles
+from pytest_nki.emulator.rules.starts import index_of
+from pytest_nki.emulator.sanitizers.definedness import Undefined, either, moved, reduced, selected
+from pytest_nki.emulator.state.findings import refuse, rule
 
 __all__ = ["nc_matmul_mx", "quantize_mx"]
 
@@ -31,9 +35,7 @@ _FP8_DTYPES = (dtypes.float8_e4m3fn_x4, dtypes.float8_e5m2_x4)
 
 
 @instruction("vector", since=4)
-def quantize_mx(
-    dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str | None = None
-) -> None:
+def quantize_mx(dst: Operand, src: Operand, dst_scale: Operand, name: str | None = None) -> None:
     check_buffer("dst", dst, SBUF)
     check_buffer("src", src, SBUF)
     check_tiles(dst=dst, src=src)
@@ -46,35 +48,47 @@ def quantize_mx(
         )
     scale_rows = _checked_scale_rows("dst_scale", dst_scale, dst)
 
-    values, undefined = read(src)
-    values = to_float32(values).reshape(src.shape[0], -1)
-    packed, scales = mx.quantize(values, dst.numpy_dtype)
-    data_undefined = scales_undefined = None
-    if undefined is not None:
-        groups = undefined.reshape(len(scales), mx.GROUP_PARTITIONS, -1, mx.LANES)
-        scales_undefined = groups.max(axis=(1, 3))
-        # Garbage spoils its group's scale, and with it every element but the written zeros.
-        nonzero = (values != 0) | (undefined.reshape(values.shape) != 0)
-        spoilt = nonzero.reshape(*packed.shape, mx.LANES).any(axis=-1)
-        data_undefined = selected(spoilt, _for_each_partition(scales_undefined), None)
+    values = lanes.as_floats(lanes.read_rows(src), src.dtype)
+    both = step(UNMARKED, partial(mx.quantize, dtype=dst.numpy_dtype), values)
+    packed = step(Opaque(_spoilt_data, across_partitions=True), _part(0), values, both)
+    scales = step(Opaque(_spoilt_scales, across_partitions=True), _part(1), values, both)
 
     def placed(compact: Array) -> Array:
         spread = np.zeros((len(scale_rows), compact.shape[1]), compact.dtype)
         spread[scale_rows] = compact
         return spread
 
-    write(dst, packed, data_undefined)
-    stored = placed(scales).view(dst_scale.numpy_dtype)
-    write(dst_scale, stored, moved(scales_undefined, placed), scale_rows)
+    stored = lanes.reinterpreted(step(MOVE, placed, scales), dst_scale.numpy_dtype)
+    write(dst, packed)
+    write(dst_scale, stored, given(scale_rows))
+
+
+def _part(number: int) -> Callable[..., Any]:
+    return lambda _, both: both[number]
+
+
+def _spoilt_scales(inputs: Sequence[Any], marks: Sequence[Undefined], _: Any) -> Undefined:
+    assert marks[0] is not None
+    groups = marks[0].reshape(
+        len(marks[0]) // mx.GROUP_PARTITIONS, mx.GROUP_PARTITIONS, -1, mx.LANES
+    )
+    return reduced(groups, axis=(1, 3), keepdims=False)
+
+
+def _spoilt_data(inputs: Sequence[Any], marks: Sequence[Undefined], packed: Array) -> Undefined:
+    """Garbage spoils its group's scale, and with it every element but the written zeros."""
+    nonzero = (inputs[0] != 0) | (marks[0] != 0)
+    spoilt = nonzero.reshape(*packed.shape, mx.LANES).any(axis=-1)
+    return selected(spoilt, moved(_spoilt_scales(inputs, marks, None), _for_each_partition), None)
 
 
 @instruction("tensor", since=4)
 def nc_matmul_mx(
-    dst: NkiTensor,
-    stationary: NkiTensor,
-    moving: NkiTensor,
-    stationary_scale: NkiTensor,
-    moving_scale: NkiTensor,
+    dst: Operand,
+    stationary: Operand,
+    moving: Operand,
+    stationary_scale: Operand,
+    moving_scale: Operand,
     tile_position: Any = None,
     tile_size: Any = None,
     accumulate: Any = None,
@@ -95,13 +109,13 @@ def nc_matmul_mx(
         rule("unsupported-on-device", "nc_matmul_mx has no column tiling: tile_size[1] must be 128")
     matmul_rules.check_indirection(dst, stationary, moving, tile_position)
 
-    left, left_undefined = _dequantized("stationary", stationary, stationary_scale)
-    right, right_undefined = _dequantized("moving", moving, moving_scale)
-    write_matmul(dst, *multiply(left, left_undefined, right, right_undefined), accumulate)
-    count_matmul(left.size * columns)
+    left = _dequantized("stationary", stationary, stationary_scale)
+    right = _dequantized("moving", moving, moving_scale)
+    write(dst, step(CONTRACT, multiply, left, right), by=matmul_store(accumulate))
+    count_matmul(stationary.size * mx.LANES * columns)
 
 
-def _dequantized(name: str, data: NkiTensor, scale: NkiTensor) -> tuple[Array, Undefined]:
+def _dequantized(name: str, data: Operand, scale: Operand) -> Value:
     """The matrix that a packed tile and its scales stand for, with the contraction first."""
     _require_dtype(name, data, *_FP8_DTYPES, dtypes.float4_e2m1fn_x4)
     scale_rows = _checked_scale_rows(f"{name}_scale", scale, data)
@@ -110,39 +124,37 @@ def _dequantized(name: str, data: NkiTensor, scale: NkiTensor) -> tuple[Array, U
             "unsupported-on-device",
             f"`{name}` and `{name}_scale` must both be .indirect() with one index, or neither",
         )
-    packed, data_undefined = read(data)
-    scales, scales_undefined = read(scale, scale_rows)
-    shape = data.shape[0], data.free_size
-    values = mx.dequantize(packed.reshape(shape), scales[scale_rows].reshape(-1, shape[1]))
+    columns = data.free_size
+    packed = lanes.read_rows(data)
+    scales = step(MOVE, itemgetter(scale_rows), lanes.read_rows(scale, given(scale_rows)))
+    values = step(Opaque(_spoilt_values, across_partitions=True), mx.dequantize, packed, scales)
+    return step(MOVE, lambda array: array.swapaxes(1, 2).reshape(-1, columns), values)
 
-    undefined = moved(data_undefined, lambda marks: marks.reshape(*shape, 1))
-    if scales_undefined is not None:
-        marks = _for_each_partition(scales_undefined[scale_rows]).reshape(*shape, 1)
-        undefined = either(undefined, selected(values != 0, marks, None))
 
-    def matrix(array: Array) -> Array:
-        return np.broadcast_to(array, values.shape).swapaxes(1, 2).reshape(-1, shape[1])
-
-    return matrix(values), moved(undefined, matrix)
+def _spoilt_values(inputs: Sequence[Any], marks: Sequence[Undefined], values: Array) -> Undefined:
+    """A scale that is garbage spoils all of its group but the zeros."""
+    of_data = moved(marks[0], lambda each: each[..., None])
+    of_scales = moved(marks[1], lambda each: _for_each_partition(each)[..., None])
+    return either(of_data, selected(values != 0, of_scales, None))
 
 
 def _for_each_partition(of_groups: Array) -> Array:
     return of_groups.repeat(mx.GROUP_PARTITIONS, axis=0)
 
 
-def _index_place(tile: NkiTensor) -> object:
+def _index_place(tile: Operand) -> object:
     index = index_of(tile)
-    return index and (index.storage, index.offset, index.strides)
+    return index and (index.memory(), index.strides)
 
 
-def _require_dtype(name: str, tile: NkiTensor, *allowed: dtypes.NkiType) -> None:
+def _require_dtype(name: str, tile: Operand, *allowed: dtypes.NkiType) -> None:
     """Unlike elsewhere, another dtype has no meaning here, so the rule cannot be waived."""
     if tile.dtype not in allowed:
         wanted = " or ".join(map(str, allowed))
         refuse("wrong-dtype", f"`{name}` of an MX instruction must be {wanted}, not {tile.dtype}")
 
 
-def _checked_scale_rows(name: str, scale: NkiTensor, data: NkiTensor) -> Array:
+def _checked_scale_rows(name: str, scale: Operand, data: Operand) -> Array:
     """Which partitions of ``scale`` hold scales: the first four of each quadrant of the data."""
     check_buffer(name, scale, SBUF)
     _require_dtype(name, scale, *_SCALE_DTYPES)

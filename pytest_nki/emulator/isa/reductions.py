@@ -1,25 +1,28 @@
 """Reductions along the free axes and across partitions."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
 from pytest_nki.emulator.arithmetic.statistics import mean_and_variance, moments
-from pytest_nki.emulator.checks.definedness import moved, reduced
-from pytest_nki.emulator.checks.operands import check_same_free_size, check_tensor, check_tiles
-from pytest_nki.emulator.checks.starts import check_gather_and_scatter
-from pytest_nki.emulator.findings import refuse, warn
-from pytest_nki.emulator.instruction import instruction
+from pytest_nki.emulator.enums import reduce_cmd as Command
 from pytest_nki.emulator.isa import lanes
-from pytest_nki.emulator.isa.accumulators import VectorAccumulator, check_command
-from pytest_nki.emulator.isa.constants import reduce_cmd as Command
-from pytest_nki.emulator.isa.elementwise import float_results, scalar_step
-from pytest_nki.emulator.isa.engine_rules import (
+from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
+from pytest_nki.emulator.isa.elementwise import float_results, scalar_stage
+from pytest_nki.emulator.isa.lanes import read_floats, write_floats
+from pytest_nki.emulator.machine.flows import ELEMENTWISE, MOVE, OPAQUE, Opaque, Reduce
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step
+from pytest_nki.emulator.memory.forms import Formed
+from pytest_nki.emulator.rules.engines import (
     ARITHMETIC,
     alu_operator,
     broken_call,
+    check_column,
     check_dimensions,
     check_direct_tiles,
     check_elementwise,
@@ -28,10 +31,11 @@ from pytest_nki.emulator.isa.engine_rules import (
     check_limit,
     operator_among,
 )
-from pytest_nki.emulator.isa.lanes import Lanes, read_floats, write_floats
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.memory.views import whole_number
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.operands import check_same_free_size, check_tensor, check_tiles
+from pytest_nki.emulator.rules.starts import check_gather_and_scatter
+from pytest_nki.emulator.rules.values import whole_number
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import refuse, warn
 
 __all__ = [
     "bn_aggr",
@@ -54,9 +58,9 @@ _BN_STATS_MOST_ELEMENTS = 512
 
 @instruction("vector")
 def tensor_reduce(
-    dst: NkiTensor,
+    dst: Operand,
     op: Any,
-    data: NkiTensor,
+    data: Operand,
     axis: Any,
     negate: bool = False,
     keepdims: bool = False,
@@ -69,22 +73,15 @@ def tensor_reduce(
         check_gather_and_scatter(dst, data)
     operator = operator_among("op", op, _REDUCTIONS)
     shape = data.shape
-    if len(shape) == 2 and type(axis) is int and axis == 1 and dst.shape[1:] == (1,):
-        kept = 1
-    else:
-        kept = prod(shape[1 : _first_axis_of_either_version(dst, data, axis)])
+    kept = prod(shape[1 : _first_axis_of_either_version(dst, data, axis)])
+    if dst.free_size != kept:
         check_free_size("dst", dst, kept, f"which is what axis={axis} leaves of {data!r}")
-    values, undefined = _read_for(operator, data)
-    groups = (shape[0], kept, -1)
-    if undefined is not None:
-        undefined = undefined.reshape(groups)
-    _fold_into(dst, operator, data, (values.reshape(groups), undefined), negate)
+    groups = lanes.reshaped(_read_for(operator, data), shape[0], kept, -1)
+    _fold_into(dst, operator, data, groups, negate)
 
 
 @instruction("gpsimd")
-def tensor_partition_reduce(
-    dst: NkiTensor, op: Any, data: NkiTensor, name: str | None = None
-) -> None:
+def tensor_partition_reduce(dst: Operand, op: Any, data: Operand, name: str | None = None) -> None:
     check_direct_tiles(dst=dst)
     check_direct_tiles(data=data)
     check_gpsimd_reaches(dst=dst, data=data)
@@ -92,18 +89,18 @@ def tensor_partition_reduce(
     if dst.shape[0] != 1:
         refuse("tile-shape", f"tensor_partition_reduce gives one partition, but `dst` is {dst!r}")
     operator = operator_among("op", op, _PARTITION_REDUCTIONS)
-    values, undefined = _read_for(operator, data)
-    _fold_into(dst, operator, data, (values.T, moved(undefined, np.transpose)), negate=False)
+    columns = step(MOVE, np.transpose, _read_for(operator, data))
+    _fold_into(dst, operator, data, columns, negate=False)
 
 
 @instruction("vector")
 def tensor_scalar_reduce(
-    dst: NkiTensor,
-    data: NkiTensor,
+    dst: Operand,
+    data: Operand,
     op0: Any,
     operand0: Any,
     reduce_op: Any,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: Operand | None = None,
     reverse0: bool = False,
     reduce_cmd: Command = Command.reset_reduce,
     reduce_init: Any = None,
@@ -115,52 +112,60 @@ def tensor_scalar_reduce(
     check_elementwise(dst=dst, data=data)
     check_command(reduce_cmd, _COMMANDS)
     if reduce_res is not None:
-        lanes.check_column("reduce_res", reduce_res, data)
+        check_column("reduce_res", reduce_res, data)
     operator = alu_operator("op0", op0, ARITHMETIC)
     reduction = operator_among("reduce_op", reduce_op, _ACCUMULATING)
     if reverse0:
         warn("unsupported-on-device", "AWS lists `reverse0` of tensor_scalar_reduce as unsupported")
-    loaded: Lanes = (0.0, None)
+    loaded = ABSENT
     if reduce_cmd is Command.load_reduce:
         loaded = lanes.read_scalar("reduce_init", reduce_init, data)
     elif reduce_init is not None:
         broken_call("`reduce_init` counts only with reduce_cmd.load_reduce")
 
-    step = scalar_step(operator, "operand0", operand0, reverse0, data)
-    results = float_results(dst, data, [step])
-    accumulator = current_core().part(VectorAccumulator)
-    total, undefined = accumulator.run(
-        reduce_cmd, reduction, results, loaded, lanes.stays_integer(data, reduce_res)
+    results = float_results(
+        dst, data, [scalar_stage(operator, "operand0", operand0, reverse0, data)]
     )
-    write_floats(dst, *results)
+    of_integers = reduce_res is not None and reduce_res.dtype.is_integer and data.dtype.is_integer
+    total = Accumulator("vector", data.shape[0]).run(
+        reduce_cmd, reduction, results, loaded, of_integers
+    )
+    if reduce_res_negate:
+        total = step(ELEMENTWISE, np.negative, total)
+    write_floats(dst, results)
     if reduce_res is not None:
-        write_floats(reduce_res, -total if reduce_res_negate else total, undefined)
+        write_floats(reduce_res, total)
 
 
 @instruction("vector")
-def bn_stats(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+def bn_stats(dst: Operand, data: Operand, name: str | None = None) -> None:
     check_direct_tiles(dst=dst, data=data)
     check_free_size("dst", dst, 6)
     check_limit("elements per partition", data.free_size, 1, _BN_STATS_MOST_ELEMENTS)
-    values, undefined = read_floats(data)
-    if undefined is not None:
-        even, odd = (undefined[:, start::2].max(axis=1, initial=0) for start in (0, 1))
-        counts = np.zeros_like(even)
-        undefined = np.stack([counts, even, even, counts, odd, odd], axis=1)
-    write_floats(dst, np.hstack([moments(values[:, 0::2]), moments(values[:, 1::2])]), undefined)
+    write_floats(dst, step(Opaque(_spoilt_moments), _even_and_odd_moments, read_floats(data)))
+
+
+def _even_and_odd_moments(values: Array) -> Array:
+    return np.hstack([moments(values[:, 0::2]), moments(values[:, 1::2])])
+
+
+def _spoilt_moments(inputs: Sequence[Any], marks: Sequence[Undefined], _: Array) -> Undefined:
+    assert marks[0] is not None
+    even, odd = (marks[0][:, start::2].max(axis=1, initial=0) for start in (0, 1))
+    counts = np.zeros_like(even)
+    return np.stack([counts, even, even, counts, odd, odd], axis=1)
 
 
 @instruction("vector")
-def bn_aggr(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+def bn_aggr(dst: Operand, data: Operand, name: str | None = None) -> None:
     check_direct_tiles(dst=dst, data=data)
     check_free_size("dst", dst, 2)
     if data.free_size % 3:
         refuse("tile-shape", f"bn_aggr takes triples from bn_stats, but `data` is {data!r}")
-    values, undefined = read_floats(data)
-    write_floats(dst, mean_and_variance(values), reduced(undefined))
+    write_floats(dst, step(OPAQUE, mean_and_variance, read_floats(data)))
 
 
-def first_reduced_axis(data: NkiTensor, axis: Any) -> int:
+def first_reduced_axis(data: Formed, axis: Any) -> int:
     """Source: tensor_reduce; the axes must be the last ones, and not the partition axis."""
     rank = len(data.shape)
     axes = _axes(axis, rank)
@@ -185,7 +190,7 @@ def _axes(axis: Any, rank: int) -> list[int]:
     return sorted(number + rank if number < 0 else number for number in numbers)
 
 
-def _first_axis_of_either_version(dst: NkiTensor, data: NkiTensor, axis: Any) -> int:
+def _first_axis_of_either_version(dst: Operand, data: Operand, axis: Any) -> int:
     """Source: the NKI 0.3 update guide. The old meaning is an error now, so it is told apart."""
     shape = data.shape
     if (
@@ -203,23 +208,20 @@ def _first_axis_of_either_version(dst: NkiTensor, data: NkiTensor, axis: Any) ->
     return first_reduced_axis(data, axis)
 
 
-def _read_for(operator: Operator, data: NkiTensor) -> Lanes:
+def _read_for(operator: Operator, data: Operand) -> Value:
     return lanes.read_bits("data", data) if operator.kind == "bitvec" else read_floats(data)
 
 
 def _fold_into(
-    dst: NkiTensor, operator: Operator, data: NkiTensor, groups: Lanes, negate: bool
+    dst: Operand, operator: Operator, data: Operand, groups: Value, negate: bool
 ) -> None:
-    assert operator.fold is not None
-    values, undefined = operator.fold(groups[0]), reduced(groups[1], keepdims=False)
-    if undefined is not None and operator in lanes.ZERO_ABSORBS:
-        has_zero = ((groups[0] == 0) & (groups[1] == 0)).any(axis=-1)
-        values[has_zero] = undefined[has_zero] = 0
+    since = len(draft().steps)
+    values = step(Reduce(zero_decides=operator in lanes.ZERO_ABSORBS), operator.fold, groups)
     if operator.kind == "bitvec":
         if negate:
             broken_call(f"`negate` does not apply to {operator}")
-        lanes.write_bits(dst, values, undefined)
+        lanes.write_bits(dst, values)
         return
-    if dst.dtype.is_integer and lanes.may_have_rounded(data, values):
-        lanes.check_exact((values, undefined), operator.fold(groups[0].astype(np.float64)))
-    write_floats(dst, -values if negate else values, undefined)
+    if dst.dtype.is_integer and data.dtype.is_integer:
+        lanes.check_integer_results(values, groups, since=since)
+    write_floats(dst, step(ELEMENTWISE, np.negative, values) if negate else values)

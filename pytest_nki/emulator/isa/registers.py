@@ -4,84 +4,102 @@ from typing import Any
 
 import numpy as np
 
-from pytest_nki.emulator.checks.definedness import Origins
-from pytest_nki.emulator.checks.operands import check_buffer
-from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction
-from pytest_nki.emulator.memory.access import read, write
-from pytest_nki.emulator.memory.registers import VirtualRegister
-from pytest_nki.emulator.memory.shadow import MARK
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.machine.flows import EFFECT
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.loops import VirtualRegister
+from pytest_nki.emulator.machine.plans import (
+    Operand,
+    RunTimeOperand,
+    Value,
+    given,
+    read,
+    returns,
+    step,
+    write,
+)
+from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.memory.storage import HBM, SBUF
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.memory.views import whole_number
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.operands import check_buffer
+from pytest_nki.emulator.rules.values import whole_number
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["register_alloc", "register_load", "register_move", "register_store"]
 
 
 @instruction("sync")
-def register_alloc(x: Any = None) -> VirtualRegister:
-    core = current_core()
-    register = VirtualRegister()
+def register_alloc(x: Any = None) -> None:
+    register = step(EFFECT, VirtualRegister)
     if x is None:
-        register.undefined = core.run.part(Origins).mark_for(core.site, None)
-    elif isinstance(x, NkiTensor):  # as NKI 0.2 allowed
-        _load(register, x)
+        step(EFFECT, _leave_unset, register)
+    elif isinstance(x, Operand):  # as NKI 0.2 allowed
+        step(EFFECT, _set, register, _loaded(x))
     else:
-        _move(register, x)
-    return register
+        step(EFFECT, _set, register, _moved(x))
+    returns(register)
 
 
 @instruction("sync")
-def register_move(dst: VirtualRegister, src: Any = None, *, imm: int | None = None) -> None:
+def register_move(dst: RunTimeOperand, src: Any = None, *, imm: int | None = None) -> None:
     """``imm`` is the name that ``src`` had before NKI 0.3."""
-    _move(dst, imm if src is None else src)
+    value = _moved(imm if src is None else src)
+    _check_register("dst", dst)
+    step(EFFECT, _set, dst.live, value)
 
 
 @instruction("sync")
-def register_load(dst: VirtualRegister, src: NkiTensor) -> None:
-    _load(dst, src)
+def register_load(dst: RunTimeOperand, src: Operand) -> None:
+    value = _loaded(src)
+    _check_register("dst", dst)
+    step(EFFECT, _set, dst.live, value)
 
 
 @instruction("sync")
-def register_store(dst: NkiTensor, src: VirtualRegister) -> None:
+def register_store(dst: Operand, src: RunTimeOperand) -> None:
     _check_scalar("dst", dst)
     _check_register("src", src)
-    if dst.dtype.is_integer and isinstance(src.value, int):
-        value = np.array(src.value, np.int64).astype(dst.numpy_dtype)
-    else:
-        value = np.array(src.value, np.float32)
-    write(dst, value, np.array(src.undefined, MARK) if src.undefined else None)
+    dtype = dst.dtype
+
+    def stored(value: float) -> Array:
+        if dtype.is_integer and isinstance(value, int):
+            return np.array(value, np.int64).astype(dtype.dtype)
+        return np.array(value, np.float32)
+
+    write(dst, lanes.register_value(src, stored))
 
 
-def _move(dst: VirtualRegister, src: Any) -> None:
-    if isinstance(src, VirtualRegister):
-        _set(dst, src.value, src.undefined)
-        return
+def _moved(src: Any) -> Value:
+    if isinstance(src, RunTimeOperand):
+        return lanes.register_value(src, np.array)
     value = whole_number(src, "a constant for a register")
     if not -(2**31) <= value < 2**32:
         refuse("wrong-dtype", f"{value} does not fit a 32-bit register")
-    _set(dst, value, 0)
+    return given(np.array(value))
 
 
-def _load(dst: VirtualRegister, src: NkiTensor) -> None:
+def _loaded(src: Operand) -> Value:
     _check_scalar("src", src)
-    values, undefined = read(src)
-    value = float(values.item()) if src.dtype.is_float else int(values.item())
-    _set(dst, value, 0 if undefined is None else int(undefined.max()))
+    return lanes.converted(read(src), np.float64 if src.dtype.is_float else np.int64)
 
 
-def _set(dst: VirtualRegister, value: float, undefined: int) -> None:
-    _check_register("dst", dst)
-    if dst.frozen:  # Source: the NKI Language Guide, "Dynamic Control Flow".
+def _leave_unset(register: Register) -> None:
+    register.undefined = int(lanes.garbage_marks(()))
+
+
+def _set(register: Register, value: Array, undefined: Undefined = None) -> None:
+    if register.frozen:  # Source: the NKI Language Guide, "Dynamic Control Flow".
         rule("kernel-exception", "the counter of a dynamic_range loop cannot be written")
     core = current_core()
     if not core.rehearsing:
-        dst.value, dst.undefined, dst.last_write = value, undefined, core.site
+        register.value, register.last_write = value.item(), core.site
+        register.undefined = 0 if undefined is None else int(undefined.max())
 
 
 def _check_register(name: str, operand: object) -> None:
-    if not isinstance(operand, VirtualRegister):
+    if not isinstance(operand, RunTimeOperand):
         refuse(
             "wrong-buffer",
             f"`{name}` must be a register, but it is {operand!r}",
@@ -89,7 +107,7 @@ def _check_register(name: str, operand: object) -> None:
         )
 
 
-def _check_scalar(name: str, operand: NkiTensor) -> None:
+def _check_scalar(name: str, operand: Operand) -> None:
     check_buffer(name, operand, SBUF, *HBM)
     if operand.size != 1:
         refuse("tile-shape", f"a register holds one element, but `{name}` is {operand!r}")

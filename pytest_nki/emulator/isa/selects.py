@@ -2,24 +2,28 @@
 
 import functools
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from pytest_nki.core.dtypes import Array
+from pytest_nki.core.dtypes import Array, DType
 from pytest_nki.emulator import dtypes
-from pytest_nki.emulator.arithmetic.casts import FLOAT32_MIN
-from pytest_nki.emulator.arithmetic.operators import OPERATORS, operators_named
-from pytest_nki.emulator.checks.definedness import Undefined, either, selected
-from pytest_nki.emulator.checks.operands import check_dtype, check_same_free_size, check_tensor
-from pytest_nki.emulator.findings import refuse, rule
-from pytest_nki.emulator.instruction import instruction
+from pytest_nki.emulator.arithmetic.casts import FLOAT32_MIN, inexact_in_float32
+from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
+from pytest_nki.emulator.enums import reduce_cmd as Command
 from pytest_nki.emulator.isa import lanes
-from pytest_nki.emulator.isa.accumulators import VectorAccumulator, check_command
-from pytest_nki.emulator.isa.constants import reduce_cmd as Command
-from pytest_nki.emulator.isa.engine_rules import (
+from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
+from pytest_nki.emulator.isa.lanes import read_floats, read_scalar, write_floats
+from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, PRODUCT
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, RunTimeOperand, Value, given, step, write
+from pytest_nki.emulator.memory.layout import flat_addresses
+from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.rules.engines import (
     COMPARISONS,
+    check_column,
     check_direct_tiles,
     check_free_size,
     check_gpsimd_reaches,
@@ -27,14 +31,10 @@ from pytest_nki.emulator.isa.engine_rules import (
     operator_among,
     report_both_in_psum,
 )
-from pytest_nki.emulator.isa.lanes import Lanes, read_floats, read_scalar, write_floats
-from pytest_nki.emulator.memory.access import write
-from pytest_nki.emulator.memory.registers import VirtualRegister
-from pytest_nki.emulator.memory.shadow import MARK
-from pytest_nki.emulator.memory.storage import PSUM
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.memory.views import whole_number
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.operands import check_dtype, check_same_free_size, check_tensor
+from pytest_nki.emulator.rules.values import whole_number
+from pytest_nki.emulator.sanitizers.precision import check_fit_float32
+from pytest_nki.emulator.state.findings import refuse, rule
 
 __all__ = ["affine_select", "iota", "range_select", "select_reduce"]
 
@@ -48,7 +48,7 @@ _OLD_ORDER = ("offset", "channel_multiplier", "on_true_tile", "on_false_value", 
 
 @instruction("gpsimd")
 def iota(
-    dst: NkiTensor,
+    dst: Operand,
     pattern: Any,
     offset: Any = 0,
     channel_multiplier: int = 0,
@@ -56,14 +56,17 @@ def iota(
 ) -> None:
     check_direct_tiles(dst=dst)
     check_gpsimd_reaches(dst=dst)
-    values, undefined = _affine_values(dst, pattern, offset, channel_multiplier)
+    values = _affine_values(dst, pattern, offset, channel_multiplier)
     if dst.dtype.is_integer:
-        limits = np.iinfo(dst.numpy_dtype)
-        saturated = np.clip(values.astype(np.int64), limits.min, limits.max)
-        write(dst, saturated.astype(dst.numpy_dtype), undefined)
+        write(dst, step(ELEMENTWISE, partial(_saturated, dst.numpy_dtype), values))
     else:
-        lanes.check_fit_float32(values, undefined)
-        write_floats(dst, values, undefined)
+        step(INSPECT, check_fit_float32, values)
+        write_floats(dst, values)
+
+
+def _saturated(dtype: DType, values: Array) -> Any:
+    limits = np.iinfo(dtype)
+    return np.clip(values.astype(np.int64), limits.min, limits.max).astype(dtype)
 
 
 def _also_with_offset_third(current: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,10 +89,10 @@ def _also_with_offset_third(current: Callable[..., Any]) -> Callable[..., Any]:
 @_also_with_offset_third
 @instruction("gpsimd")
 def affine_select(
-    dst: NkiTensor,
+    dst: Operand,
     pattern: Any,
     channel_multiplier: int,
-    on_true_tile: NkiTensor,
+    on_true_tile: Operand,
     on_false_value: float,
     cmp_op: Any = OPERATORS["equal"],
     offset: Any = 0,
@@ -99,22 +102,24 @@ def affine_select(
     check_same_free_size(dst=dst, on_true_tile=on_true_tile)
     check_gpsimd_reaches(dst=dst, on_true_tile=on_true_tile)
     comparison = operator_among("cmp_op", cmp_op, COMPARISONS)
-    affine, affine_undefined = _affine_values(dst, pattern, offset, channel_multiplier)
+    affine = _affine_values(dst, pattern, offset, channel_multiplier)
     fill = lanes.read_as("on_false_value", lanes.constant("on_false_value", on_false_value), dst)
     on_true = lanes.read_as("on_true_tile", on_true_tile, dst)
-    write(dst, *select((comparison.apply(affine, 0), affine_undefined), on_true, fill))
+    write(
+        dst, lanes.select(step(ELEMENTWISE, _test_of(comparison), affine, given(0)), on_true, fill)
+    )
 
 
 @instruction("vector", since=3)
 def range_select(
-    dst: NkiTensor,
-    on_true_tile: NkiTensor,
+    dst: Operand,
+    on_true_tile: Operand,
     comp_op0: Any,
     comp_op1: Any,
-    bound0: NkiTensor,
-    bound1: NkiTensor,
+    bound0: Operand,
+    bound1: Operand,
     reduce_cmd: Command = Command.reset_reduce,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: Operand | None = None,
     reduce_op: Any = _MAXIMUM,
     range_start: Any = 0,
     on_false_value: float = FLOAT32_MIN,
@@ -133,28 +138,28 @@ def range_select(
     if isinstance(range_start, float) and range_start.is_integer():  # as in NKI 0.1
         range_start = int(range_start)
     indices = np.arange(dst.free_size) + whole_number(range_start, "range_start")
-    lanes.check_fit_float32(indices, None)
+    if inexact_in_float32(indices) is not None:
+        step(INSPECT, check_fit_float32, given(indices))
 
-    positions = indices.astype(np.float32), None
+    positions = given(indices.astype(np.float32))
     tests = []
     for number, (token, bound) in enumerate([(comp_op0, bound0), (comp_op1, bound1)]):
         check_tensor(f"bound{number}", bound)
         comparison = operator_among(f"comp_op{number}", token, _RANGE_COMPARISONS)
-        tests.append(
-            lanes.combine(comparison, positions, read_scalar(f"bound{number}", bound, dst))
-        )
-    inside = lanes.combine(OPERATORS["logical_and"], tests[0], tests[1])
-    results = select(inside, read_floats(on_true_tile), (fill, None))
+        limit = read_scalar(f"bound{number}", bound, dst)
+        tests.append(step(ELEMENTWISE, _test_of(comparison), positions, limit))
+    inside = step(PRODUCT, np.logical_and, *tests)
+    results = lanes.select(inside, read_floats(on_true_tile), given(fill))
     _write_with_maximum(dst, results, reduce_op, reduce_res, reduce_cmd)
 
 
 @instruction("vector")
 def select_reduce(
-    dst: NkiTensor,
-    predicate: NkiTensor,
-    on_true: NkiTensor,
+    dst: Operand,
+    predicate: Operand,
+    on_true: Operand,
     on_false: Any,
-    reduce_res: NkiTensor | None = None,
+    reduce_res: Operand | None = None,
     reduce_cmd: Command = Command.idle,
     reduce_op: Any = _MAXIMUM,
     reverse_pred: bool = False,
@@ -166,37 +171,36 @@ def select_reduce(
     check_dtype("on_true", on_true, _SELECTABLE)
     if predicate.buffer is PSUM and on_true.buffer is PSUM:
         report_both_in_psum("on_true", "predicate")
-    if isinstance(reduce_res, NkiTensor):
+    if isinstance(reduce_res, Operand):
         check_dtype("reduce_res", reduce_res, dtypes.FLOATS)
     choices = [read_floats(on_true), read_scalar("on_false", on_false, on_true, any_dtype=True)]
-    results = select(lanes.read_rows(predicate), *(choices[::-1] if reverse_pred else choices))
+    results = lanes.select(
+        lanes.read_rows(predicate), *(choices[::-1] if reverse_pred else choices)
+    )
     _write_with_maximum(dst, results, reduce_op, reduce_res, reduce_cmd)
 
 
-def select(condition: Lanes, on_true: Lanes, on_false: Lanes) -> Lanes:
-    """Garbage that is not chosen does not count."""
-    chosen = condition[0] != 0
-    undefined = either(condition[1], selected(chosen, on_true[1], on_false[1]))
-    return np.where(chosen, on_true[0], on_false[0]), undefined
+def _test_of(comparison: Operator) -> np.ufunc:
+    """The comparison, with booleans for a result."""
+    ufunc: np.ufunc = getattr(np, comparison.name)
+    return ufunc
 
 
 def _write_with_maximum(
-    dst: NkiTensor, results: Lanes, reduce_op: Any, reduce_res: NkiTensor | None, command: Command
+    dst: Operand, results: Value, reduce_op: Any, reduce_res: Operand | None, command: Command
 ) -> None:
     check_command(command, _COMMANDS)
     if reduce_op is not None:
         operator_among("reduce_op", reduce_op, [_MAXIMUM])
     if reduce_res is not None:
-        lanes.check_column("reduce_res", reduce_res, dst)
-    maximum = current_core().part(VectorAccumulator).run(command, _MAXIMUM, results)
-    write_floats(dst, *results)
+        check_column("reduce_res", reduce_res, dst)
+    maximum = Accumulator("vector", dst.shape[0]).run(command, _MAXIMUM, results)
+    write_floats(dst, results)
     if reduce_res is not None:
-        write_floats(reduce_res, *maximum)
+        write_floats(reduce_res, maximum)
 
 
-def _affine_values(
-    dst: NkiTensor, pattern: Any, offset: Any, channel_multiplier: int
-) -> tuple[Array, Undefined]:
+def _affine_values(dst: Operand, pattern: Any, offset: Any, channel_multiplier: int) -> Value:
     """offset + partition * channel_multiplier + the pattern's steps, in wrapping int32."""
     if not isinstance(pattern, (list, tuple)) or not all(
         isinstance(pair, (list, tuple)) and len(pair) == 2 for pair in pattern
@@ -207,12 +211,16 @@ def _affine_values(
     counts = [whole_number(count, "each count of a pattern") for _, count in pattern]
     total = prod(max(count, 0) for count in counts)
     check_free_size("dst", dst, total, "the product of the pattern's counts")
-    mark = 0
-    if isinstance(offset, VirtualRegister):  # Source: the NKI 0.4 release notes.
-        offset, mark = int(offset.value), offset.undefined
-    values: Array = np.arange(dst.shape[0]) * whole_number(channel_multiplier, "channel_multiplier")
-    values += whole_number(offset, "offset")
-    for step, count in zip(steps, counts, strict=True):
-        values = np.add.outer(values, np.arange(count) * step)
-    values = values.reshape(dst.shape[0], -1).astype(np.int32)
-    return values, np.full(values.shape, mark, MARK) if mark else None
+    multiplier = whole_number(channel_multiplier, "channel_multiplier")
+    if isinstance(offset, RunTimeOperand):  # Source: the NKI 0.4 release notes.
+        start = lanes.register_value(offset, lambda value: np.array(int(value)))
+    else:
+        start = given(np.array(whole_number(offset, "offset")))
+    partitions = dst.shape[0]
+
+    def affine(start: Array) -> Any:
+        rows = np.arange(partitions) * multiplier + start
+        columns = flat_addresses(0, tuple(counts), tuple(steps)).reshape(-1)
+        return rows.astype(np.int32)[:, None] + columns.astype(np.int32)
+
+    return step(ELEMENTWISE, affine, start)

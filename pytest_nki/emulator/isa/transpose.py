@@ -1,31 +1,37 @@
 """``nc_transpose``. The source of its rules is its reference, unless another is named."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.casts import to_float32
-from pytest_nki.emulator.checks.definedness import Undefined, moved
-from pytest_nki.emulator.checks.operands import check_buffer, check_member, check_start_partition
 from pytest_nki.emulator.dtypes import float32
-from pytest_nki.emulator.findings import refuse, rule, warn
-from pytest_nki.emulator.instruction import instruction, runs_on
-from pytest_nki.emulator.isa import constants
-from pytest_nki.emulator.isa.matmul_rules import check_one_bank
-from pytest_nki.emulator.memory.access import read, write
+from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.machine.access import store, store_matmul
+from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, MOVE
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, runs_on, step, write
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, SBUF
-from pytest_nki.emulator.memory.tensor import NkiTensor
-from pytest_nki.emulator.state import current_core
+from pytest_nki.emulator.rules.matmul import check_one_bank
+from pytest_nki.emulator.rules.operands import check_buffer, check_member, check_start_partition
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import refuse, rule, warn
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["nc_transpose"]
 
-_LARGEST_SIDE = {constants.engine.tensor: 128, constants.engine.vector: 32}
+_LARGEST_SIDE = {enums.engine.tensor: 128, enums.engine.vector: 32}
 
 
 @instruction("tensor")
 def nc_transpose(
-    dst: NkiTensor,
-    data: NkiTensor,
-    engine: constants.engine = constants.engine.unknown,
+    dst: Operand,
+    data: Operand,
+    engine: enums.engine = enums.engine.unknown,
     name: str | None = None,
 ) -> None:
     for role, tile in ("dst", dst), ("data", data):
@@ -34,7 +40,7 @@ def nc_transpose(
     engine = _checked_engine(engine, dst, data)
     runs_on(engine)
     _check_shapes(dst, data, engine)
-    by_matmul = engine is constants.engine.tensor
+    by_matmul = engine is enums.engine.tensor
     if by_matmul:
         check_buffer("data", data, SBUF)
         check_buffer("dst", dst, PSUM)
@@ -43,18 +49,17 @@ def nc_transpose(
     else:
         _check_same_dtype(dst, data)
 
-    values, undefined = read(data)
-    rows = data.shape[0]
-    values, undefined = (
-        values.reshape(rows, -1).T,
-        moved(undefined, lambda x: x.reshape(rows, -1).T),
-    )
+    values = step(MOVE, np.transpose, lanes.read_rows(data))
     if by_matmul and current_core().generation < 3 and data.dtype.is_float:
-        values = _times_identity(values, undefined)
-    write(dst, values, undefined, by_matmul=by_matmul)
+        values = step(ELEMENTWISE, _spoilt, values, step(INSPECT, _meets_special_values, values))
+    write(dst, values, by=matmul_store(accumulate=False) if by_matmul else store)
 
 
-def check_tensor_engine_result(dst: NkiTensor, data: NkiTensor) -> None:
+def matmul_store(accumulate: Any) -> Callable[..., None]:
+    return partial(store_matmul, accumulate=accumulate)
+
+
+def check_tensor_engine_result(dst: Operand, data: Operand) -> None:
     """Source: also the Trainium2 architecture guide, "Built-in Transpose Support"."""
     generation = current_core().generation
     if generation < 3 and dst.dtype is float32 and not data.dtype.is_packed:
@@ -70,29 +75,29 @@ def check_tensor_engine_result(dst: NkiTensor, data: NkiTensor) -> None:
         )
 
 
-def _times_identity(values: Array, undefined: Undefined) -> Array:
+def _meets_special_values(values: Array, undefined: Undefined = None) -> Array | None:
     """NeuronCore-v2 multiplies by an identity matrix, whose zeros turn NaN and Inf into NaNs."""
-    wide = to_float32(values)
-    special = ~np.isfinite(wide)
+    special = ~np.isfinite(to_float32(values))
     if undefined is not None:
         special &= undefined == 0
-    if not special.any():
-        return values
-    others = special.sum(axis=1, keepdims=True) - special
-    return np.where(others > 0, np.float32("nan"), wide)
+    return special.sum(axis=1, keepdims=True) - special > 0 if special.any() else None
 
 
-def _checked_engine(engine: constants.engine, dst: NkiTensor, data: NkiTensor) -> constants.engine:
-    check_member("engine", engine, constants.engine)
-    if engine is constants.engine.unknown:  # Source: the NKI 0.4 release notes.
+def _spoilt(values: Array, where: Array | None) -> Array:
+    return values if where is None else np.where(where, np.float32("nan"), to_float32(values))
+
+
+def _checked_engine(engine: enums.engine, dst: Operand, data: Operand) -> enums.engine:
+    check_member("engine", engine, enums.engine)
+    if engine is enums.engine.unknown:  # Source: the NKI 0.4 release notes.
         into_psum = dst.buffer is PSUM and data.buffer is not PSUM
-        return constants.engine.tensor if into_psum else constants.engine.vector
+        return enums.engine.tensor if into_psum else enums.engine.vector
     if engine not in _LARGEST_SIDE:
         refuse("unsupported-on-device", f"nc_transpose runs on tensor or vector, not {engine.name}")
     return engine
 
 
-def _check_shapes(dst: NkiTensor, data: NkiTensor, engine: constants.engine) -> None:
+def _check_shapes(dst: Operand, data: Operand, engine: enums.engine) -> None:
     rows, columns, limit = data.shape[0], data.free_size, _LARGEST_SIDE[engine]
     if rows > limit or columns > limit:
         rule(
@@ -109,7 +114,7 @@ def _check_shapes(dst: NkiTensor, data: NkiTensor, engine: constants.engine) -> 
         )
 
 
-def _check_same_dtype(dst: NkiTensor, data: NkiTensor) -> None:
+def _check_same_dtype(dst: Operand, data: Operand) -> None:
     if dst.dtype is not data.dtype:
         message = f"a transpose keeps its dtype, but this one turns {data!r} into {dst!r}"
         advice = f"allocate `dst` as {data.dtype}, and convert when copying it"

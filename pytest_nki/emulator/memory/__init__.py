@@ -1,1 +1,1 @@
-"""HBM, SBUF and PSUM: storage, views, and the one checked read and write."""
+"""Storage, views of it, and their forms. Nothing here checks anything."""

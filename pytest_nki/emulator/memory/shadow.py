@@ -2,25 +2,32 @@
 
 Most storages carry one number throughout, and then the number stands for the whole shadow. Of
 the rest, most are filled tile by tile, so writes are queued and merged, and cells are laid out
-only when a read needs them.
+only when a read needs them. On chip, an area remembers what was filled, so few reads do.
 """
 
-from collections.abc import Callable
+from functools import reduce
 from math import gcd, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.memory.areas import (
+    Area,
+    area_of,
+    covers,
+    difference,
+    elements_in,
+    intersection,
+    rectangle,
+    union,
+)
 from pytest_nki.emulator.memory.layout import Shape, is_dense
-
-if TYPE_CHECKING:
-    from pytest_nki.emulator.memory.tensor import NkiTensor
+from pytest_nki.emulator.memory.view import View
 
 MARK = np.dtype(np.uint16)
 _MOST_REMEMBERED = 2048
 
-Pick = Callable[..., Array]
 Box = tuple[int, Shape, Shape, int]  # offset, shape and strides in elements; bytes per element
 
 
@@ -37,8 +44,8 @@ class Marks:
         self._queue: list[Box] = []
         self._set = 0  # bytes set since we last looked whether all cells agree
 
-    def get(self, box: Box, selector: Any = None, pick: Pick = np.max) -> Array | int:
-        """The marks of a view's elements. ``pick`` chooses where an element has several."""
+    def get(self, box: Box, selector: Any = None) -> Array | int:
+        """The marks of a view's elements. Where an element has several, the highest counts."""
         if box in self._known:
             return self._value
         self._flush()
@@ -46,14 +53,10 @@ class Marks:
         if selector is not None:
             cells = cells[selector]
         if not cells.size or ((cells != self._value).any() if self._value else cells.any()):
-            return pick(cells, axis=-1) if box[3] > self._granule else cells.copy()
+            return reduce(np.maximum, cells.T).T if box[3] > self._granule else cells.copy()
         if selector is None:
             self._remember(box)
         return self._value
-
-    def splits(self, itemsize: int) -> bool:
-        """Whether an element of this size may have several marks."""
-        return 0 < self._granule < itemsize
 
     def put(self, box: Box, selector: Any, marks: Array | int) -> "Marks | int":
         """Set the marks of a view's elements. Returns what now stands for the shadow."""
@@ -148,22 +151,75 @@ def _join(first: Box, second: Box) -> Box | None:
     return None
 
 
-def box_of(view: "NkiTensor") -> Box:
-    return view.offset, view.shape, view.strides, view.dtype.itemsize
+class TileMarks:
+    """The bytes of ``_area`` hold one mark, and the others what the shadow beneath them says."""
+
+    __slots__ = ("_area", "_beneath", "_mark", "_whole")
+
+    def __init__(self, view: View, mark: int, beneath: Marks | int) -> None:
+        home = view.form.home
+        self._whole = rectangle(home.partitions, home.row_bytes)
+        self._area: Area = ()
+        self._mark = mark
+        self._beneath = beneath
+
+    def get(self, view: View, selector: Any) -> Array | int:
+        area = area_of(view)
+        if covers(self._area, area):
+            return self._mark
+        beneath = marks_of(self._beneath, view, selector)
+        if not intersection(self._area, area):
+            return beneath
+        partly, wholly = elements_in(self._area, view)
+        if selector is not None:
+            partly, wholly = partly[selector], wholly[selector]
+        marks = np.where(wholly, MARK.type(0), MARK.type(beneath))
+        return np.maximum(marks, partly * MARK.type(self._mark)) if self._mark else marks
+
+    def put(self, view: View, selector: Any, marks: Array | int) -> "TileMarks | int":
+        area = area_of(view, selector)
+        if isinstance(marks, int) and marks == self._mark:
+            self._area = union(self._area, area)
+            return marks if self._area == self._whole else self
+        self._area = difference(self._area, area)
+        self._beneath = _marked_by_cell(self._beneath, view, selector, marks)
+        return self
 
 
-def marks_of(
-    shadow: Marks | int, view: "NkiTensor", selector: Any = None, pick: Pick = np.max
-) -> Array | int:
-    return shadow if isinstance(shadow, int) else shadow.get(box_of(view), selector, pick)
+Shadow = TileMarks | Marks | int
 
 
-def marked(
-    shadow: Marks | int, view: "NkiTensor", selector: Any, marks: Array | int
-) -> Marks | int:
-    """The shadow after setting the marks of ``view.array[selector]``."""
-    if isinstance(marks, int) and ((view.whole and selector is None) or marks == shadow):
-        return marks
+def box_of(view: View) -> Box:
+    form = view.form
+    return view.offset, form.shape, form.strides, form.itemsize
+
+
+def marks_of(shadow: Shadow, view: View, selector: Any = None) -> Array | int:
     if isinstance(shadow, int):
+        return shadow
+    if isinstance(shadow, TileMarks):
+        return shadow.get(view, selector)
+    return shadow.get(box_of(view), selector)
+
+
+def marked(shadow: Shadow, view: View, selector: Any, marks: Array | int) -> Shadow:
+    """The shadow after setting the marks of ``view.array[selector]``."""
+    form = view.form
+    if isinstance(marks, int):
+        if marks == shadow or (form.whole and selector is None):
+            return marks
+        if form.on_chip and not isinstance(shadow, TileMarks):
+            shadow = TileMarks(view, marks, shadow)
+    if isinstance(shadow, TileMarks):
+        return shadow.put(view, selector, marks)
+    return _marked_by_cell(shadow, view, selector, marks)
+
+
+def _marked_by_cell(
+    shadow: Marks | int, view: View, selector: Any, marks: Array | int
+) -> Marks | int:
+    if isinstance(shadow, int):
+        if isinstance(marks, int) and marks == shadow:
+            return shadow
         shadow = Marks(view.storage.nbytes, shadow)
     return shadow.put(box_of(view), selector, marks)

@@ -1,19 +1,15 @@
 """The memory behind a tensor."""
 
 import re
+from collections.abc import Callable
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.state import Site
-
-if TYPE_CHECKING:
-    from pytest_nki.emulator.memory.shadow import Marks
-    from pytest_nki.emulator.memory.tensor import NkiTensor
-    from pytest_nki.emulator.state import Core
+from pytest_nki.emulator.state.sites import Site
 
 PARTITIONS = 128
 QUADRANT = 32
@@ -53,6 +49,7 @@ class Label(NamedTuple):
     buffer: MemoryRegion
     site: Site | None  # None: an argument
     row_bytes: int  # per partition; all of it, in HBM
+    is_accumulator: bool = False  # an engine's reduction registers, not a tile of the kernel
 
     @property
     def variable(self) -> str:
@@ -69,10 +66,9 @@ class Label(NamedTuple):
         return f"{self.title} ({self.dtype}[{', '.join(map(str, self.shape))}])"
 
 
-class Watcher(Protocol):
-    """A check that sees the accesses to one storage: the elements ``view.array[selector]``."""
-
-    def __call__(self, core: "Core", view: "NkiTensor", selector: Any, /) -> None: ...
+# A check that sees the accesses to one storage. It is called with the core, a plain view and a
+# NumPy index or None: the elements are ``view.array[selector]``.
+Watcher = Callable[[Any, Any, Any], None]
 
 
 class Storage:
@@ -86,26 +82,20 @@ class Storage:
         "last_write",
         "memory",
         "nbytes",
-        "pitch",
-        "row_bytes",
         "slot",
         "stale",
-        "start",
         "started",
         "undefined",
         "written_dynamically",
     )
 
-    def __init__(self, label: Label, memory: Array, undefined: "Marks | int") -> None:
+    def __init__(self, label: Label, slot: int, memory: Array, undefined: int) -> None:
         self.label = label
-        self.memory = memory  # contiguous; for a placed tile, the whole of SBUF or PSUM
+        self.slot = slot  # its number in the log
+        self.memory = memory  # contiguous
         self.nbytes = memory.nbytes
-        self.row_bytes = label.row_bytes
-        self.pitch = self.row_bytes  # bytes of `memory` from one partition to the next
-        self.start = 0  # the byte of `memory` at which it begins
-        self.undefined = undefined  # see checks.definedness; 0: all defined
-        self.started: Marks | int = 0  # see checks.accumulation
-        self.slot = -1  # a tile's place in its core's lists of uses
+        self.undefined: Any = undefined  # a shadow: see sanitizers.definedness; 0: all defined
+        self.started: Any = 0  # a shadow: see sanitizers.accumulation
         self.last_write: Site | None = None
         self.stale = False  # `memory` holds whatever the host left there
         self.written_dynamically = False
@@ -115,7 +105,7 @@ class Storage:
 
     @classmethod
     def without_memory(cls, label: Label, complain: Watcher) -> "Storage":
-        storage = cls(label, np.empty(0, np.uint8), 0)
+        storage = cls(label, 0, np.empty(0, np.uint8), 0)
         storage.before_read = storage.before_write = (complain,)
         return storage
 
@@ -124,15 +114,3 @@ class Storage:
         if self.stale:
             self.stale = False
             self.memory.reshape(-1).view(np.uint8).fill(0)
-
-    def in_memory(
-        self, offset: int, strides: tuple[int, ...], itemsize: int
-    ) -> tuple[int, list[int]]:
-        """A view's offset and strides as bytes of ``memory``."""
-        start = offset * itemsize
-        steps = [stride * itemsize for stride in strides]
-        if self.pitch != self.row_bytes:
-            partition, start = divmod(start, self.row_bytes)
-            start += partition * self.pitch
-            steps[0] = steps[0] // self.row_bytes * self.pitch
-        return self.start + start, steps

@@ -9,7 +9,7 @@ import standin
 
 def publish(name, leaving=()):
     standin.borrow_emulator()
-    from pytest_nki.emulator import modules
+    from pytest_nki.emulator.api import modules
 
     def find_missing(attribute):
         if attribute in modules.submodules_of(name):
@@ -28,7 +28,7 @@ class Submodules:
     def find_spec(self, name, path=None, target=None):
         if name.startswith(("nki.", "neuronxcc.")) and not name.startswith("nki.framework"):
             standin.borrow_emulator()
-            from pytest_nki.emulator.modules import sources_of
+            from pytest_nki.emulator.api.modules import sources_of
 
             if sources_of(name) is not None:
                 return ModuleSpec(name, self, is_package=True)

@@ -29,7 +29,7 @@ class Traced:
 
 def is_tracing():
     standin.borrow_emulator()
-    from pytest_nki.emulator.state import running_core
+    from pytest_nki.emulator.state.run import running_core
 
     return running_core.get() is not None
 

@@ -1,0 +1,46 @@
+"""The exact costs of a launch."""
+
+from collections import Counter, defaultdict
+
+from pytest_nki.core.diagnostic import SourceLine
+from pytest_nki.core.launch import Counts, LineCost
+from pytest_nki.emulator.analysis.liveness import peak_bytes
+from pytest_nki.emulator.memory.storage import PSUM, SBUF
+from pytest_nki.emulator.sanitizers.overlap import placed_bytes
+from pytest_nki.emulator.state.run import Run
+from pytest_nki.emulator.state.sites import Site
+
+
+def counts_of(run: Run) -> Counts:
+    by_engine: Counter[str] = Counter()
+    by_site: defaultdict[Site, Counter[str]] = defaultdict(Counter)
+    for core in run.cores:
+        for plan, site, _, _, _, dma_bytes in core.log.entries():
+            if plan.engine:
+                by_engine[plan.engine] += 1
+                costs = by_site[site]
+                costs["instructions"] += 1
+                costs["matmul_operations"] += plan.matmul_operations
+                if dma_bytes is not None:
+                    costs["dma_transfers"] += 1
+                    costs["dma_bytes"] += dma_bytes
+    by_source: defaultdict[SourceLine, Counter[str]] = defaultdict(Counter)
+    for site, costs in by_site.items():
+        by_source[site.source].update(costs)
+    by_line = tuple(
+        LineCost(line, **by_source[line])
+        for line in sorted(by_source, key=lambda line: (line.path, line.line))
+    )
+    peak_sbuf, peak_psum = (
+        max(peak_bytes(core, buffer) + placed_bytes(core, buffer) for core in run.cores)
+        for buffer in (SBUF, PSUM)
+    )
+    return Counts(
+        instructions=dict(sorted(by_engine.items())),
+        dma_transfers=sum(line.dma_transfers for line in by_line),
+        dma_bytes=sum(line.dma_bytes for line in by_line),
+        matmul_operations=sum(line.matmul_operations for line in by_line),
+        peak_sbuf_bytes=peak_sbuf,
+        peak_psum_bytes=peak_psum,
+        by_line=by_line,
+    )

@@ -1,0 +1,62 @@
+"""``nl.ndarray``."""
+
+from math import prod
+from sys import _getframe
+from typing import Any, cast
+
+from pytest_nki.emulator.api.tensor import NkiTensor
+from pytest_nki.emulator.machine.allocator import TileRequest, in_hbm, new_tile, placed_tile
+from pytest_nki.emulator.memory.storage import ON_CHIP, SBUF, Label, MemoryRegion
+from pytest_nki.emulator.rules.values import checked_shape, checked_type, whole_number
+from pytest_nki.emulator.state.findings import refuse
+from pytest_nki.emulator.state.run import core_if_running, current_core
+from pytest_nki.emulator.state.sites import Site
+
+
+def ndarray(
+    shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "", address: Any = None
+) -> NkiTensor:
+    __tracebackhide__ = True
+    core = core_if_running() or current_core()
+    caller = _getframe(1)
+    site = core.recent_sites.get(caller.f_lasti)
+    if site is None or site.code is not caller.f_code:
+        site = core.run.site_of(caller)
+    arguments = tuple(shape) if type(shape) is list else shape, dtype, buffer, name
+    request: TileRequest | None = site.request
+    # The sum tells (128, 8.0) from (128, 8), which are equal.
+    if request is None or request.arguments != arguments or type(sum(shape)) is not int:
+        label = checked_label(shape, dtype, buffer, name, site)
+        if label.buffer not in ON_CHIP:
+            return cast(NkiTensor, in_hbm(core, label))
+        request = TileRequest(core, label, (label.shape, dtype, buffer, name))
+        site.request = request
+    if address is None:
+        tensor: NkiTensor = new_tile(core, request)
+    else:
+        tensor = placed_tile(core, request, checked_address(address))
+    return tensor
+
+
+def checked_label(shape: Any, dtype: Any, buffer: Any, name: str, site: Site) -> Label:
+    if buffer is None:
+        buffer = SBUF
+    if not isinstance(buffer, MemoryRegion):  # Source: the NKI 0.3 release notes.
+        refuse(
+            "wrong-buffer",
+            f"{buffer!r} is not a buffer",
+            "pass nl.sbuf, nl.psum, nl.shared_hbm or nl.private_hbm",
+        )
+    sizes, element = checked_shape(shape), checked_type(dtype)
+    on_chip = buffer in ON_CHIP
+    if on_chip and len(sizes) == 1:
+        sizes += (1,)
+    row_bytes = prod(sizes[1:] if on_chip else sizes) * element.itemsize
+    return Label(name or "", sizes, element, buffer, site, row_bytes)
+
+
+def checked_address(address: Any) -> tuple[int, int]:
+    if not isinstance(address, (tuple, list)) or len(address) != 2:
+        refuse("tile-shape", f"an address is (partition_offset, free_offset), not {address!r}")
+    what = "each part of an address"
+    return whole_number(address[0], what), whole_number(address[1], what)

@@ -1,0 +1,96 @@
+"""``nki.jit`` and ``nki.simulate``."""
+
+import copy
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pytest_nki.core.directives import JIT, SCHEDULE
+from pytest_nki.core.errors import setup_error
+from pytest_nki.core.kernel import Kernel, resolve_kernel
+from pytest_nki.core.launcher import current_launcher
+from pytest_nki.emulator.state.run import core_if_running
+
+__all__ = ["jit", "simulate"]
+
+_Self = TypeVar("_Self", bound="JitKernel")
+
+
+class JitKernel:
+    """A decorated kernel. Inside another kernel it is a plain function; outside, it launches."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        functools.update_wrapper(self, kernel.function, updated=())
+        self.__nki_kernel__ = kernel
+        self.func = kernel.function
+
+    @property
+    def lnc(self) -> int:
+        return self.__nki_kernel__.lnc or 1
+
+    def with_kernel(self: _Self, kernel: Kernel) -> _Self:
+        twin = copy.copy(self)
+        JitKernel.__init__(twin, kernel)
+        return twin
+
+    def __getitem__(self, lnc: Any) -> "JitKernel":
+        __tracebackhide__ = True
+        cores = lnc[0] if isinstance(lnc, (tuple, list)) and len(lnc) == 1 else lnc
+        if isinstance(cores, bool) or cores not in (1, 2):
+            name = self.__nki_kernel__.name
+            raise setup_error(
+                "bad-argument",
+                f"{name}[{lnc!r}] is not a launch: the brackets take the LNC, which is 1 or 2",
+            )
+        return type(self)(replace(self.__nki_kernel__, lnc=int(cores)))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if core_if_running() is not None:
+            return self.func(*args, **kwargs)
+        return launch_directly(self.__nki_kernel__, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def with_schedule(self, *schedule: object, **named: object) -> "JitKernel":
+        """The emulator keeps program order, so a schedule matters only to the compiler."""
+        return self.with_kernel(self.__nki_kernel__.directed(SCHEDULE, *schedule, **named))
+
+    def __repr__(self) -> str:
+        return f"<NKI kernel {self.__nki_kernel__.name}>"
+
+
+def jit(fn: Any = None, **options: Any) -> Any:
+    """The options (``mode``, ``platform_target``, ``debug_kernel``, ...) concern the compiler."""
+    __tracebackhide__ = True
+    function = options.pop("func", None) if fn is None else fn
+    if function is None:
+        return functools.partial(jit, **options)
+    return JitKernel(replace(resolve_kernel(function), legacy=False).directed(JIT, **options))
+
+
+def simulate(kernel: Any) -> Callable[..., Any]:
+    resolved = resolve_kernel(kernel)
+
+    def simulated(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return launch_directly(resolved, args, kwargs, on_cpu=True)
+
+    return simulated
+
+
+def launch_directly(
+    kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], *, on_cpu: bool = False
+) -> Any:
+    __tracebackhide__ = True
+    launcher = current_launcher()
+    if launcher is None:
+        raise setup_error(
+            "backend-unavailable",
+            f"{kernel.name} was called where pytest-nki is not running kernels",
+            "call it under `pytest --nki-device=trn2` or `pytest-nki run SCRIPT`",
+        )
+    return launcher.call(kernel, args, kwargs, on_cpu=on_cpu)

@@ -1,0 +1,34 @@
+"""``neuronxcc.nki.compiler.psum``."""
+
+from collections.abc import Sequence
+
+from pytest_nki.emulator.api.legacy.allocators import Allocator, Placement, physical_tile
+from pytest_nki.emulator.memory.storage import PSUM, MemoryRegion
+
+__all__ = ["alloc", "auto_alloc", "mod_alloc"]
+
+
+def auto_alloc() -> MemoryRegion:
+    return PSUM
+
+
+def alloc(func: Placement) -> Allocator:
+    return Allocator(PSUM, func)
+
+
+def mod_alloc(
+    *,
+    base_bank: int,
+    base_addr: int = 0,
+    base_partition: int = 0,
+    num_bank_tiles: Sequence[int] = (),
+    num_par_tiles: Sequence[int] = (),
+    num_free_tiles: Sequence[int] = (),
+) -> Allocator:
+    return alloc(
+        lambda block, partitions, row_bytes: (
+            base_bank + physical_tile(block, num_bank_tiles),
+            base_partition + physical_tile(block, num_par_tiles) * partitions,
+            base_addr + physical_tile(block, num_free_tiles) * row_bytes,
+        )
+    )

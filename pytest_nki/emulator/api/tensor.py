@@ -1,0 +1,155 @@
+"""``NkiTensor``: a strided view of a storage."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from numpy import ndarray
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.api.views import indexing, patterns, reshaping
+from pytest_nki.emulator.api.views.indexing import subscripted
+from pytest_nki.emulator.api.views.reshaping import placeholder
+from pytest_nki.emulator.isa.copies import tensor_copy
+from pytest_nki.emulator.isa.dma import dma_copy
+from pytest_nki.emulator.isa.memset import memset
+from pytest_nki.emulator.machine.allocator import whole_form
+from pytest_nki.emulator.memory.layout import Shape, row_major
+from pytest_nki.emulator.memory.storage import ON_CHIP, SBUF, Label, MemoryRegion, Storage
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.rules.values import checked_shape, checked_type
+from pytest_nki.emulator.state.findings import refuse
+
+_new = object.__new__
+
+
+class NkiTensor(View):
+    __slots__ = ()
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: object,
+        storage: Storage | None,
+        buffer: MemoryRegion | str = SBUF,
+        name: str = "",
+    ) -> None:
+        sizes, element, region = checked_shape(shape), checked_type(dtype), MemoryRegion(buffer)
+        row_bytes = prod(sizes[1:] if region in ON_CHIP else sizes) * element.itemsize
+        storage = storage or placeholder(Label(name, sizes, element, region, None, row_bytes))
+        whole = View.of(storage, whole_form(storage.label))
+        view = whole.derive(0, sizes, row_major(sizes), element, None)
+        self.storage, self.form, self.array = storage, view.form, view.array
+        self.offset, self.dynamic = 0, None
+
+    @property
+    def name(self) -> str:
+        return self.storage.label.name
+
+    @property
+    def base_tensor(self) -> "NkiTensor":
+        """Undocumented, but AWS's kernel library reads it of plain arguments."""
+        return self
+
+    @property
+    def _storage_shape(self) -> Shape:
+        return self.storage.label.shape
+
+    def _copy(self, **changes: Any) -> "NkiTensor":
+        """Undocumented, but AWS's kernel library builds views with it."""
+        return patterns.with_layout(self, **changes)
+
+    def __getitem__(self, key: Any) -> "NkiTensor":
+        """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
+        form, array, offset = self.form, self.array, self.offset
+        parts = key if type(key) is tuple else (key,)
+        if array is not None and len(parts) <= len(form.shape):
+            counts, axis = 0, 0  # of each axis, as the digits of one number; 0 drops the axis
+            for part in parts:
+                size = form.shape[axis]
+                if type(part) is slice:
+                    start, stop = part.start, part.stop
+                    if start is None:
+                        start = 0
+                    if stop is None:
+                        stop = size
+                    if not (type(start) is type(stop) is int and 0 <= start < stop <= size):
+                        break
+                    if part.step is not None:
+                        break
+                    counts = counts * (size + 1) + stop - start
+                elif type(part) is int and 0 <= part < size:
+                    start = part
+                    counts *= size + 1
+                else:
+                    break
+                if start:
+                    offset += start * form.strides[axis]
+                axis += 1  # noqa: SIM113 (enumerate is slower)
+            else:
+                memo = counts, axis, offset // form.grain
+                part_form = form.parts.get(memo)
+                if part_form is None:
+                    view = subscripted(self, key)
+                    form.remember_part(memo, view.form)
+                    return view
+                view = _new(type(self))
+                view.storage = self.storage
+                view.form = part_form
+                view.offset = offset
+                view.dynamic = None
+                array = array[key]
+                if type(array) is not ndarray or array.ndim != len(part_form.shape):
+                    array = part_form.array_in(view.storage.memory, offset)  # on chip, axes stay
+                view.array = array
+                return view
+        __tracebackhide__ = True
+        return subscripted(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Stands for the instruction that would copy or fill."""
+        target = self[key]
+        if not isinstance(value, View):
+            memset(target, value)
+        elif target.on_chip and value.on_chip:
+            tensor_copy(target, value)
+        else:
+            dma_copy(target, value)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(self.shape[0]))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        refuse(
+            "kernel-exception",
+            f"NumPy cannot read {self.storage.label}: a kernel is compiled before it has values",
+            "compute with nki.isa or nki.language, and print values with nl.device_print",
+        )
+
+    def __deepcopy__(self, memo: object) -> "NkiTensor":
+        return self
+
+    def is_indirect(self) -> bool:
+        return self.dynamic is not None
+
+    is_contiguous = reshaping.is_contiguous
+    permute = reshaping.permute
+    broadcast = reshaping.broadcast
+    expand_dim = reshaping.expand_dim
+    squeeze_dim = reshaping.squeeze_dim
+    reshape_dim = reshaping.reshape_dim
+    flatten_dims = reshaping.flatten_dims
+    reshape = reshaping.reshape
+    rearrange = reshaping.rearrange
+    view = reinterpret_cast = reshaping.view
+    ap = patterns.ap
+    vector_select = patterns.vector_select
+    indirect = patterns.indirect
+    select = indexing.select
+    slice = indexing.slice_dim

@@ -1,0 +1,1 @@
+"""The methods of ``NkiTensor`` that make another view of its memory."""

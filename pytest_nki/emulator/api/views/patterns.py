@@ -1,0 +1,181 @@
+"""Access patterns: ``ap``, ``vector_select`` and ``indirect``.
+
+Source of the rules: the guide NKI Access Patterns, and these methods of ``NkiTensor``.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_nki.emulator.api.views.reshaping import checked_axis, is_contiguous, unusable
+from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.machine.addressing import (
+    ColumnOffsets,
+    ScalarOffset,
+    VectorOffset,
+    check_index_tile,
+)
+from pytest_nki.emulator.machine.executor import needs_generation
+from pytest_nki.emulator.memory.layout import Shape, reach
+from pytest_nki.emulator.memory.view import Addressing, V, View
+from pytest_nki.emulator.rules.values import checked_shape, checked_type, whole_number
+from pytest_nki.emulator.state.findings import refuse, rule, rule_or_refusal, warn
+
+
+def ap(
+    self: V,
+    pattern: Sequence[Sequence[int]],
+    offset: int | None = None,
+    scalar_offset: Any = None,
+    vector_offset: Any = None,
+    indirect_dim: int = 0,
+    dtype: object = None,
+) -> V:
+    __tracebackhide__ = True
+    shape, strides = _parsed(pattern)
+    new_type = self.dtype if dtype is None else checked_type(dtype)
+    start, misaligned = divmod(self.offset * self.dtype.itemsize, new_type.itemsize)
+    if misaligned or (self.on_chip and self.form.home.row_bytes % new_type.itemsize):
+        refuse("tile-shape", f"{self!r} does not divide into aligned {new_type} elements")
+    if offset is not None:
+        start += offset if type(offset) is int else whole_number(offset, "the offset of .ap")
+    if self.on_chip and len(shape) == 1:
+        shape, strides = (*shape, 1), (*strides, 1)
+    if self.on_chip and shape[0] > 1 and new_type is self.dtype:
+        strides = _with_partition_step(self, strides)
+    dynamic: Addressing | None = None
+    if scalar_offset is not None or vector_offset is not None:
+        if scalar_offset is not None and vector_offset is not None:
+            refuse("tile-shape", "an access pattern takes scalar_offset or vector_offset, not both")
+        axis = checked_axis(self, indirect_dim or 0, ".ap")
+        step, limit = self.strides[axis] * self.dtype.itemsize, self.shape[axis]
+        if scalar_offset is not None:
+            dynamic = ScalarOffset.checked(scalar_offset, step, limit)
+        else:
+            if axis != 0:
+                rule("tile-shape", f"vector_offset needs indirect_dim=0, but it is {axis}")
+            dynamic = VectorOffset.checked(self, vector_offset, shape[0], step, limit)
+    return _bounded(self, start, shape, strides, new_type, dynamic)
+
+
+def with_layout(
+    tensor: V,
+    shape: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    offset: int | None = None,
+    dtype: object = None,
+) -> V:
+    return _bounded(
+        tensor,
+        tensor.offset if offset is None else offset,
+        tensor.shape if shape is None else checked_shape(shape),
+        tensor.strides if strides is None else tuple(strides),
+        tensor.dtype if dtype is None else checked_type(dtype),
+        tensor.dynamic,
+    )
+
+
+def vector_select(self: V, dim: int, vector_offset: View) -> V:
+    if dim != 0:
+        refuse("tile-shape", f"vector_select works on dimension 0, not {dim}")
+    if self.on_chip:
+        refuse("wrong-buffer", f"vector_select works on HBM tensors, not on {self!r}")
+    _check_direct(self)
+    check_index_tile(vector_offset, "vector_offset")
+    rows = vector_offset.shape[0]
+    step = self.strides[0] * self.dtype.itemsize
+    dynamic = VectorOffset.checked(self, vector_offset, rows, step, self.shape[0])
+    return self.derive(self.offset, (rows, *self.shape[1:]), self.strides, self.dtype, dynamic)
+
+
+def indirect(self: V, index: View, num_elem: int | None = None) -> V:
+    needs_generation(4, "an .indirect() view")
+    if not self.on_chip:
+        refuse("wrong-buffer", f".indirect() works on SBUF and PSUM tiles, not on {self!r}")
+    _check_direct(self)
+    check_index_tile(index, "the index of .indirect()")
+    if index.shape[0] != self.shape[0]:
+        refuse("tile-shape", f"{self!r} and its index {index!r} must have the same partitions")
+    if index.start_partition % 32:  # Source: "Tensor indirection" under each instruction.
+        rule(
+            "start-partition",
+            f"the index of .indirect() starts at partition {index.start_partition}, "
+            "but must start at a multiple of 32",
+        )
+    shape = checked_shape((self.shape[0], index.size if num_elem is None else num_elem))
+    return self.derive(
+        self.offset, shape, (self.strides[0], 0), self.dtype, ColumnOffsets(index, self)
+    )
+
+
+def _with_partition_step(view: View, strides: Shape) -> Shape:
+    """AWS's kernel library steps by the width of a slice, where the guide asks for its tile's."""
+    row = view.form.home.row_bytes // view.dtype.itemsize
+    if strides[0] == row or strides[0] != view.free_size or not is_contiguous(view):
+        return strides
+    warn(
+        "tile-shape",
+        f"the first step of this pattern is {strides[0]}, the width of the slice, but a partition "
+        f"of {view.storage.label} holds {row} elements",
+        f"the emulator takes it as one partition; write {row}, as AWS's guide asks",
+    )
+    return (row, *strides[1:])
+
+
+def _check_direct(tensor: View) -> None:
+    if tensor.dynamic is not None:
+        refuse("tile-shape", f"{tensor!r} can have only one run-time index")
+
+
+def _parsed(pattern: Any) -> tuple[Shape, Shape]:
+    try:
+        strides, shape = zip(*pattern, strict=True)
+    except (TypeError, ValueError):
+        refuse("tile-shape", f"an access pattern is a list of [step, count] pairs, not {pattern!r}")
+    if {*map(type, strides), *map(type, shape)} != {int} or min(shape) < 1:
+        return checked_shape(shape), tuple(whole_number(each, "a step") for each in strides)
+    return shape, strides
+
+
+def _bounded(
+    tensor: V,
+    offset: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: NkiType,
+    dynamic: Addressing | None,
+) -> V:
+    """The view. If it lies outside its storage, that is reported when an instruction uses it."""
+    label = tensor.storage.label
+    row = label.row_bytes // dtype.itemsize
+    if tensor.on_chip:
+        if shape[0] == 1 or isinstance(dynamic, VectorOffset):
+            strides = (row, *strides[1:])
+        elif strides[0] != row:
+            rule_or_refusal(
+                strides[0] % row == 0,
+                "tile-shape",
+                f"the first step of a pattern on {label} must be {row}, its elements per "
+                f"partition, but it is {strides[0]}",
+                "an instruction reads consecutive partitions, each with the same pattern",
+            )
+    if dynamic is not None:
+        return tensor.derive(offset, shape, strides, dtype, dynamic)
+    if tensor.on_chip:
+        partition, column = divmod(offset, row)
+        extents = [
+            ("partitions", partition, reach(shape[:1], (strides[0] // row,)), label.shape[0]),
+            ("free elements", column, reach(shape[1:], strides[1:]), row),
+        ]
+    else:
+        extents = [("elements", offset, reach(shape, strides), row)]
+    for unit, first, (low, high), available in extents:
+        if first + low < 0 or first + high >= available:
+            tensor = unusable(
+                tensor,
+                "static-oob",
+                f"an access pattern reaches {unit} {first + low} to {first + high} of {label}, "
+                f"which has {available}",
+                "the last element touched is offset + the sum of step * (count - 1)",
+            )
+            break
+    return tensor.derive(offset, shape, strides, dtype, None)

@@ -1,1 +1,0 @@
-"""The hardware rules and the sanitizers, apart from the arithmetic."""

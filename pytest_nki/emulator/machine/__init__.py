@@ -1,0 +1,1 @@
+"""Plans, and the machine that carries them out."""

@@ -1,0 +1,111 @@
+"""New storages, each with the checks that must watch it."""
+
+from collections import Counter
+from math import prod
+from typing import Any
+
+from numpy import empty
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.memory.forms import Form, form_of, home_of
+from pytest_nki.emulator.memory.layout import row_major
+from pytest_nki.emulator.memory.storage import SHARED_HBM, Label, Storage
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.sanitizers import capacity, nans, overlap, races
+from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
+from pytest_nki.emulator.state.run import Core
+from pytest_nki.emulator.state.sites import Site
+
+_new = object.__new__
+
+
+class TileRequest:
+    """A checked request for a tile. A loop makes the same one again and again."""
+
+    __slots__ = ("after_write", "arguments", "form", "label", "on_access", "row_bytes")
+
+    def __init__(self, core: Core, label: Label, arguments: tuple[Any, ...] = ()) -> None:
+        self.arguments = arguments  # as the kernel spelled it
+        self.label = label
+        self.row_bytes = label.row_bytes
+        self.form = whole_form(label)
+        self.on_access = capacity.check_tile(core, label)
+        self.after_write = nans.watchers(core, label)
+
+
+class _SharedTensors:
+    """The matching allocations that the programs of a launch make in shared HBM are one tensor."""
+
+    def __init__(self) -> None:
+        self.made: Counter[object] = Counter()
+        self.waiting: dict[object, tuple[View, int]] = {}
+
+
+def whole_form(label: Label, placed_at: int | None = None) -> Form:
+    home = home_of(label.buffer, label.shape[0], label.row_bytes, placed_at)
+    return form_of(home, 0, label.shape, row_major(label.shape), label.dtype)
+
+
+def new_tile(core: Core, request: TileRequest) -> Any:
+    form, labels = request.form, core.run.labels
+    tile = _new(core.tensor_type)
+    tile.array = memory = empty(form.shape, form.numpy_dtype)
+    tile.storage = storage = Storage(request.label, len(labels), memory, UNWRITTEN)
+    tile.form = form
+    tile.offset = 0
+    tile.dynamic = None
+    storage.stale = True
+    storage.before_read = storage.before_write = request.on_access
+    storage.after_write = request.after_write
+    labels.append(request.label)
+    core.allocated_bytes += request.row_bytes
+    return tile
+
+
+def placed_tile(core: Core, request: TileRequest, address: tuple[int, int]) -> Any:
+    run, label = core.run, request.label
+    storage = overlap.placed_storage(core, label, len(run.labels), address)
+    if storage is None:
+        return new_tile(core, request)
+    run.labels.append(label)
+    run.addresses[storage.slot] = address
+    storage.after_write += request.after_write
+    return core.tensor_type.of(storage, whole_form(label, address[0]))
+
+
+def in_hbm(core: Core, label: Label) -> Any:
+    programs = prod(core.grid)
+    if programs == 1 or label.buffer is not SHARED_HBM:
+        return _watched(core, label, capacity.hbm_memory(core, label), UNWRITTEN)
+    shared = core.run.part(_SharedTensors)
+    kind = label.name, label.shape, label.dtype.name
+    shared.made[core.program, kind] += 1
+    key = kind, shared.made[core.program, kind]
+    if key in shared.waiting:
+        tensor, takers = shared.waiting.pop(key)
+    else:
+        tensor, takers = _watched(core, label, capacity.hbm_memory(core, label), UNWRITTEN), 0
+    if takers + 1 < programs:
+        shared.waiting[key] = tensor, takers + 1
+    return tensor
+
+
+def holding(core: Core, name: str, values: Array, dtype: NkiType, site: Site | None) -> Any:
+    """A tensor in shared HBM whose memory is the contiguous array ``values``."""
+    label = Label(name, values.shape or (1,), dtype, SHARED_HBM, site, values.nbytes)
+    return _watched(core, label, values, 0)
+
+
+def registered(core: Core, label: Label, memory: Array, undefined: int) -> Storage:
+    """A storage with the next slot."""
+    core.run.labels.append(label)
+    return Storage(label, len(core.run.labels) - 1, memory, undefined)
+
+
+def _watched(core: Core, label: Label, memory: Array, undefined: int) -> Any:
+    storage = registered(core, label, memory, undefined)
+    storage.after_write = nans.watchers(core, label)
+    if core.run.lnc > 1 and label.buffer is SHARED_HBM:
+        races.watch(core.run, storage)
+    return core.tensor_type.of(storage, whole_form(label))

@@ -1,0 +1,208 @@
+"""The executor: it finds an instruction's plan, logs it, and carries out its steps."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cache
+from inspect import Parameter
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.device import DEVICES
+from pytest_nki.core.launch import Launch
+from pytest_nki.emulator.machine.access import load, store
+from pytest_nki.emulator.machine.flows import EFFECT, READ, SOURCE, WRITE, Flow, Marked
+from pytest_nki.emulator.machine.plans import ABSENT, Plan, Step, Value, as_operand, given
+from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.findings import rule
+from pytest_nki.emulator.state.log import BEGINS, CONTINUES
+from pytest_nki.emulator.state.run import Core, core_if_running, current_core
+
+MOST_PLANS = 2**13  # for each target; 0 switches the table off
+_FOLD_EVERY = 2**14
+_NO_GARBAGE_YET: dict[int, Undefined] = {ABSENT: None}
+_ZERO = np.zeros((), np.float32)
+
+__tracebackhide__ = True
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Instruction:
+    name: str
+    engine: str  # the usual one
+    since: int  # the first generation of NeuronCore that has it
+    parameters: tuple[Parameter, ...]
+    definition: Callable[..., None]
+
+
+class NkiInstruction:
+    """What instructions return. The emulator keeps program order, which meets every dependency."""
+
+    def __init__(self, dynamic_loops: int = 0) -> None:
+        self._dynamic_loops = dynamic_loops
+
+    def depends_on(self, *producers: "NkiInstruction") -> "NkiInstruction":
+        # Source: this method's reference.
+        if any(getattr(each, "_dynamic_loops", 0) > self._dynamic_loops for each in producers):
+            rule(
+                "unsupported-on-device",
+                "an instruction outside a dynamic loop cannot depend on one inside it",
+                "the loop may never run that instruction: depend on one that follows the loop",
+            )
+        return self
+
+
+_handle_at = cache(NkiInstruction)
+_HANDLE = _handle_at(0)
+_tables: dict[Hashable, dict[Hashable, Plan]] = {}
+
+
+def plans_for(launch: Launch) -> dict[Hashable, Plan]:
+    """Launches share plans if they agree in all that a definition may ask of its core."""
+    assert launch.kernel is not None
+    target = launch.device.name, launch.kernel.legacy, launch.options.lnc, launch.mode == "compile"
+    return _tables.setdefault(target, {}) if MOST_PLANS else {}
+
+
+def issue(
+    instruction: Instruction, key: Hashable, arguments: tuple[Any, ...], caller: FrameType
+) -> Any:
+    core = core_if_running() or current_core()
+    site = core.recent_sites.get(caller.f_lasti)
+    if site is None or site.code is not caller.f_code:
+        site = core.run.site_of(caller)
+    call = site, instruction, arguments
+    if core.observers:
+        for observer in core.observers:
+            observer.before(core, call)
+    core.site = site
+    core.calls.append(call)
+    core.tick = tick = core.tick + 1
+    if not tick % _FOLD_EVERY:
+        core.log.fold()
+    plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
+    values = _perform(core, plan, arguments, BEGINS)
+    if plan.returns != ABSENT:
+        return values[plan.returns]
+    return _handle_at(core.dynamic_loops) if core.dynamic_loops else _HANDLE
+
+
+def issue_uncounted(
+    instruction: Instruction, key: Hashable, arguments: tuple[Any, ...], caller: FrameType
+) -> None:
+    """Like ``issue``, for the rest of an instruction that began earlier, at ``core.site``."""
+    core = current_core()
+    plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
+    is_late = core.log.recent_site() is not core.site
+    _perform(core, plan, arguments, BEGINS if is_late else CONTINUES)
+
+
+def _new_plan(
+    core: Core, instruction: Instruction, key: Hashable, arguments: tuple[Any, ...]
+) -> Plan:
+    core.draft = plan = Plan(instruction.name, instruction.engine, len(arguments))
+    core.engine = instruction.engine
+    try:
+        if core.generation < instruction.since:
+            needs_generation(instruction.since, instruction.name)
+        operands = {
+            parameter.name: as_operand(argument, Value(place))
+            for place, (parameter, argument) in enumerate(
+                zip(instruction.parameters, arguments, strict=True)
+            )
+        }
+        instruction.definition(**operands)
+        if core.skips_arithmetic:
+            _drop_arithmetic(plan)
+    finally:
+        core.draft = None
+    plan.constants.append(None)
+    if plan.is_reusable and key is not None and MOST_PLANS:
+        if len(core.plans) >= MOST_PLANS:
+            core.plans.clear()
+        core.plans[key] = plan
+    return plan
+
+
+def _drop_arithmetic(plan: Plan) -> None:
+    """Write zeros in the place of floats. Integers may be indices, so they are still computed."""
+    if not plan.writes or not all(each.dtype.is_float for each in plan.writes):
+        return
+    zero, needed = given(_ZERO), set()
+    kept: list[Step] = []
+    for flow, function, result, first, second, others in reversed(plan.steps):
+        if flow is WRITE:
+            function, second = store, zero
+        if flow is READ or flow is WRITE or result in needed or flow is EFFECT:
+            kept.append((flow, function, result, first, second, others))
+            needed |= {first, second, *others}
+    plan.steps = kept[::-1]
+
+
+def _perform(core: Core, plan: Plan, arguments: tuple[Any, ...], begins: int) -> list[Any]:
+    core.engine = plan.engine
+    core.triples += (_rehearsed(plan) if core.rehearsing else plan, begins, core.site)
+    values = [*arguments, *plan.constants]
+    garbage = dict(_NO_GARBAGE_YET) if plan.makes_garbage else None
+    for flow, function, result, first, second, others in plan.steps:
+        if flow is READ:
+            values[result], undefined = load(core, values[first], values[second])
+            if undefined is not None:
+                garbage = garbage or dict(_NO_GARBAGE_YET)
+                garbage[result] = undefined
+        elif flow is WRITE:
+            undefined = None if garbage is None else garbage.get(second)
+            function(core, values[first], values[second], undefined, values[others[0]])
+        elif garbage is not None:
+            inputs = (first,) if second < 0 else (first, second, *others)
+            values[result], garbage[result] = _with_marks(flow, function, inputs, values, garbage)
+        elif second < 0:
+            values[result] = function(values[first])
+        elif others:
+            values[result] = function(values[first], values[second], *_taken(values, others))
+        else:
+            values[result] = function(values[first], values[second])
+    if core.observers:
+        for observer in core.observers:
+            observer.after(core, plan, values)
+    core.engine = ""
+    return values
+
+
+def _taken(values: list[Any], places: tuple[Value, ...]) -> list[Any]:
+    return [values[each] for each in places]
+
+
+def _with_marks(
+    flow: Flow,
+    function: Callable[..., Any],
+    places: tuple[Value, ...],
+    values: list[Any],
+    garbage: dict[int, Undefined],
+) -> Marked:
+    inputs, marks = _taken(values, places), [garbage.get(each) for each in places]
+    if flow is not SOURCE and all(each is None for each in marks):
+        return function(*inputs), None
+    result, undefined = flow.forward(function, inputs, marks)
+    if undefined is not None and undefined.shape != np.shape(result):
+        undefined = np.broadcast_to(undefined, np.shape(result))
+    return result, undefined
+
+
+def _rehearsed(plan: Plan) -> Plan:
+    """In a loop that runs no times, an instruction costs nothing."""
+    return replace(plan, engine="", dma_bytes=None, matmul_operations=0)
+
+
+def needs_generation(generation: int, feature: str) -> None:
+    core = current_core()
+    if core.generation < generation:
+        devices = [name for name, each in DEVICES.items() if each.generation >= generation]
+        rule(
+            "unsupported-on-device",
+            f"{feature} needs NeuronCore-v{generation}, "
+            f"and {core.device.name} has NeuronCore-v{core.generation}",
+            f"mark the test @nki_devices({', '.join(map(repr, devices))}), "
+            "or branch on nisa.get_nc_version()",
+        )

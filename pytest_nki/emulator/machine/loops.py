@@ -1,0 +1,77 @@
+"""What it means to be inside a dynamic loop, and the registers that kernels loop on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Number
+from typing import NoReturn
+
+from pytest_nki.emulator.memory.registers import Register
+from pytest_nki.emulator.sanitizers.definedness import value_deciding
+from pytest_nki.emulator.sanitizers.loop_passes import LoopPasses
+from pytest_nki.emulator.state.run import Core, current_core
+from pytest_nki.source.loop_tests import is_test_of_while
+
+
+class VirtualRegister(Register):
+    """A register as a kernel holds it."""
+
+    loop: LoopPasses | None = None  # the `while` on it that is under way
+
+    def __bool__(self) -> bool:
+        """The test of ``while register:``. A body that runs no times cannot be rehearsed."""
+        core = current_core()
+        site, looping = core.here(), self.loop is not None
+        if not is_test_of_while(site.code, site.line):  # Source: ``nisa.VirtualRegister``.
+            raise TypeError(
+                "a register has no value at compile time, so `if` cannot test it; "
+                "for a branch at run time, use nl.fori_loop with a bound of 0 or 1"
+            )
+        goes_on = value_deciding(core, self, "a loop condition") != 0
+        if must_stop(core):
+            goes_on = not looping
+        elif not (goes_on or looping):
+            core.run.skipped_code = True
+        core.dynamic_loops += goes_on - looping
+        passes = self.loop or LoopPasses(core)
+        self.loop = passes if goes_on else None
+        if goes_on:
+            passes.begin_pass()
+        else:
+            passes.leave()
+            passes.finish()
+        return goes_on
+
+    def __eq__(self, other: object) -> bool:
+        # Source: the guide NKI Dynamic Loops, which rules out `if i == 0:`.
+        if isinstance(other, Number):
+            self.__index__()
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __index__(self) -> NoReturn:
+        raise TypeError(
+            "a register has no value at compile time; loop on it with nl.fori_loop or "
+            "nl.dynamic_range, and index with it through .ap(scalar_offset=...)"
+        )
+
+
+@contextmanager
+def dynamic_body(core: Core, runs: bool) -> Iterator[LoopPasses]:
+    """The compiler sees a body even if it never runs, so such a body is rehearsed once."""
+    passes = LoopPasses(core)
+    was_rehearsing = core.rehearsing
+    core.rehearsing = was_rehearsing or not runs
+    core.dynamic_loops += 1
+    try:
+        yield passes
+    finally:
+        core.dynamic_loops -= 1
+        core.rehearsing = was_rehearsing
+        passes.leave()
+    passes.finish()
+
+
+def must_stop(core: Core) -> bool:
+    """Whether one pass was enough, since only the rules of the body matter now."""
+    return core.rehearsing or core.run.faulted or core.run.launch.mode == "compile"

@@ -1,0 +1,1 @@
+"""The static rules that instructions share. They see forms, never memory."""

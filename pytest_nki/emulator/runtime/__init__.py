@@ -1,1 +1,0 @@
-"""What surrounds the instructions of a launch: arguments, cores, limits and results."""

@@ -1,0 +1,1 @@
+"""The checks that need values or the order of accesses."""

@@ -1,0 +1,272 @@
+"""Tiles with an explicit address, and ``overlapping-tiles``.
+
+Each byte of a buffer belongs to the placed tile that wrote it last. A write takes its bytes from
+their owners, and a read of bytes that the tile has lost is an overlap. Tiles share an array only
+if they lie in exactly the same place, so a read of another's bytes first copies them over.
+
+Source of the rules: the NKI migration guide, "Improved allocation API". Its text counts the free
+offset in elements, but its PSUM example and AWS's kernel library count bytes, and so do we.
+"""
+
+from collections import defaultdict
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.memory.areas import (
+    Area,
+    area_of,
+    covers,
+    difference,
+    elements_in,
+    intersection,
+    lowest_bit,
+    rectangle,
+    shifted,
+    union,
+    unpacked,
+)
+from pytest_nki.emulator.memory.shadow import MARK, marked, marks_of
+from pytest_nki.emulator.memory.storage import (
+    PARTITIONS,
+    PSUM,
+    PSUM_BANK_BYTES,
+    Label,
+    MemoryRegion,
+    Storage,
+    partitions_taken,
+)
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.sanitizers.capacity import capacity_of
+from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
+from pytest_nki.emulator.state.findings import report, rule
+from pytest_nki.emulator.state.run import Core
+from pytest_nki.emulator.state.sites import Site
+
+_BUCKET_BYTES = 2048
+_MOST_SHARED_BYTES = 2**27
+
+Place = tuple[int, int, int, int]  # the first partition and byte, and how many of each
+
+
+class _Buffer:
+    def __init__(self) -> None:
+        # The tiles that own some bytes, under each range of columns that they reach into.
+        self.owners: defaultdict[int, dict[_PlacedTile, None]] = defaultdict(dict)
+        self.columns_used: set[tuple[int, int]] = set()
+        self._arrays: dict[Place, Array] = {}
+        self._array_bytes = 0
+
+    def array_at(self, place: Place) -> Array:
+        array = self._arrays.get(place)
+        if array is None:
+            if self._array_bytes > _MOST_SHARED_BYTES:
+                self._arrays.clear()
+                self._array_bytes = 0
+            array = self._arrays[place] = np.zeros(place[2:], np.uint8)
+            self._array_bytes += array.nbytes
+            self.columns_used.add((place[1], place[1] + place[3]))
+        return array
+
+
+class _Buffers(defaultdict[MemoryRegion, _Buffer]):
+    """A core's SBUF and PSUM, each made when a tile is first placed in it."""
+
+    def __init__(self) -> None:
+        super().__init__(_Buffer)
+
+
+class _PlacedTile:
+    """Its areas count partitions and bytes from its own first."""
+
+    def __init__(self, buffer: _Buffer, label: Label, place: Place) -> None:
+        self._owners = buffer.owners
+        self._label = label
+        self._place = place
+        self._partition, self._byte, partitions, row_bytes = place
+        self._end = self._byte + row_bytes
+        self._whole = rectangle(partitions, row_bytes)
+        self._owned: Area = ()
+        self._lost: Area = ()
+        # For a report: the site of the last write to each view or area, the latest last.
+        self._writes: dict[Any, Site] = {}
+        self._is_alias = False
+        self.memory = buffer.array_at(place)
+
+    def after_write(self, core: Core, view: View, selector: Any) -> None:
+        if selector is None and view.form.whole:
+            area = self._whole
+            self._writes = {area: core.site}
+        else:
+            area = area_of(view, selector)
+            self._writes.pop(area, None)
+            self._writes[area] = core.site
+        if self._owned is self._whole or covers(self._owned, area):
+            return
+        for other in self._rivals(area):
+            other._lose(other._as_own(self, area))
+        if not self._owned:
+            for bucket in self._buckets():
+                self._owners[bucket][self] = None
+        owned = union(self._owned, area)
+        self._owned = self._whole if owned == self._whole else owned
+        if self._lost:
+            self._lost = difference(self._lost, area)
+
+    def before_read(self, core: Core, view: View, selector: Any) -> None:
+        if self._owned is self._whole or core.rehearsing:
+            return
+        area = area_of(view, selector)
+        if covers(self._owned, area):
+            return
+        held_by = {
+            other: held
+            for other in self._rivals(area)
+            if (held := intersection(self._as_own(other, other._owned), area))
+        }
+        for other, held in held_by.items():
+            self._copy_from(other, held)
+        if (overwritten := intersection(self._lost, area)) and not self._is_alias:
+            self._report(_first_byte(overwritten), held_by)
+        elif held_by and (self._is_alias or not self._writes):
+            self._adopt(view, selector, held_by)
+
+    def _buckets(self) -> range:
+        return range(self._byte // _BUCKET_BYTES, (self._end - 1) // _BUCKET_BYTES + 1)
+
+    def _rivals(self, area: Area) -> "dict[_PlacedTile, None]":
+        """The other tiles that may own bytes of the area."""
+        start, end = self._byte, self._end
+        if area is not self._whole:
+            columns = reduce(or_, [columns for _, columns in area])
+            start, end = start + lowest_bit(columns), start + columns.bit_length()
+        return {
+            other: None
+            for bucket in range(start // _BUCKET_BYTES, (end - 1) // _BUCKET_BYTES + 1)
+            for other in self._owners[bucket]
+            if other._byte < end and start < other._end and other is not self
+        }
+
+    def _as_own(self, other: "_PlacedTile", area: Area) -> Area:
+        return shifted(area, other._partition - self._partition, other._byte - self._byte)
+
+    def _lose(self, area: Area) -> None:
+        if covers(area, self._owned):
+            taken, self._owned = self._owned, ()
+            for bucket in self._buckets():
+                del self._owners[bucket][self]
+        elif taken := intersection(self._owned, area):
+            self._owned = difference(self._owned, taken)
+        self._lost = union(self._lost, taken) if self._lost else taken
+
+    def _copy_from(self, other: "_PlacedTile", area: Area) -> None:
+        if other.memory is self.memory:
+            return
+        partitions, row_bytes = self.memory.shape
+        for rows, columns in area:
+            mine = np.ix_(unpacked(rows, partitions), unpacked(columns, row_bytes))
+            down, right = self._partition - other._partition, self._byte - other._byte
+            self.memory[mine] = other.memory[mine[0] + down, mine[1] + right]
+
+    def _adopt(self, view: View, selector: Any, held_by: "dict[_PlacedTile, Area]") -> None:
+        """A tile that is read before any write of its own is a deliberate alias.
+
+        Not so if one line allocated both tiles: that is a loop or an allocator reusing memory.
+        """
+        foreign = reduce(union, held_by.values())
+        if _holder(_first_byte(foreign), held_by)._label.site is self._label.site:
+            return
+        self._is_alias = True
+        storage = view.storage
+        marks: Array | int = 0
+        if not covers(foreign, area_of(view, selector)):
+            adopted = elements_in(foreign, view)[0][... if selector is None else selector]
+            marks = np.where(adopted, 0, marks_of(storage.undefined, view, selector)).astype(MARK)
+        storage.undefined = marked(storage.undefined, view, selector, marks)
+
+    def _site_that_wrote(self, byte: Area) -> Site:
+        return next(site for area, site in reversed(self._writes.items()) if covers(area, byte))
+
+    def _report(self, byte: Area, held_by: "dict[_PlacedTile, Area]") -> None:
+        other = _holder(byte, held_by)
+        other_site = other._site_that_wrote(other._as_own(self, byte))
+        report(
+            "overlapping-tiles",
+            f"{self._label} is read after another tile overwrote it",
+            "give the tiles separate addresses, or read this one before the other is written",
+            evidence=[
+                f"it was written at {self._site_that_wrote(byte)}, "
+                f"and then {other._label} was written at {other_site}"
+            ],
+            notes=[
+                f"this tile was placed in {_described(self._place)} at {self._label.site}",
+                f"the other was placed in {_described(other._place)} at {other._label.site}",
+            ],
+        )
+
+
+def _first_byte(area: Area) -> Area:
+    partition, byte = min((lowest_bit(rows), lowest_bit(columns)) for rows, columns in area)
+    return ((1 << partition, 1 << byte),)
+
+
+def _holder(byte: Area, held_by: dict[_PlacedTile, Area]) -> _PlacedTile:
+    return next(tile for tile, held in held_by.items() if covers(held, byte))
+
+
+def _described(place: Place) -> str:
+    partition, byte, partitions, row_bytes = place
+    return f"partitions {partition}:{partition + partitions}, bytes {byte}:{byte + row_bytes}"
+
+
+def placed_storage(core: Core, label: Label, slot: int, address: tuple[int, int]) -> Storage | None:
+    """The storage of a tile at ``(partition, byte)``, or None if it cannot be there."""
+    partition, byte = address
+    place = partition, byte, label.shape[0], label.row_bytes
+    capacity = capacity_of(core, label.buffer)
+    if min(address) < 0 or partition + place[2] > PARTITIONS or byte + place[3] > capacity:
+        if label.row_bytes <= capacity and label.shape[0] <= PARTITIONS:
+            rule(
+                f"{label.buffer.name}-overflow",
+                f"{label} is placed in {_described(place)}, but {label.buffer.name} has "
+                f"{PARTITIONS} partitions of {capacity:,} bytes on {core.device.name}",
+                "lower the address, or leave it out and let the compiler place the tile",
+            )
+        return None
+    _check_alignment(label, partition, byte)
+    tile = _PlacedTile(core.part(_Buffers)[label.buffer], label, place)
+    storage = Storage(label, slot, tile.memory, UNWRITTEN)
+    storage.before_read = (tile.before_read,)
+    storage.after_write = (tile.after_write,)
+    return storage
+
+
+def placed_bytes(core: Core, buffer: MemoryRegion) -> int:
+    """The bytes of a partition that some placed tile has taken."""
+    ranges = core.part(_Buffers)[buffer].columns_used
+    return reduce(or_, ((1 << end) - (1 << start) for start, end in ranges), 0).bit_count()
+
+
+def abandon(core: Core) -> None:
+    """The launch is over. Its tiles go now, and not at some later collection of cycles."""
+    for buffer in core.part(_Buffers).values():
+        buffer.owners.clear()
+
+
+def _check_alignment(label: Label, partition: int, byte: int) -> None:
+    alignment = partitions_taken(label.shape[0])
+    if partition % alignment:
+        rule(
+            "start-partition",
+            f"{label} is placed at partition {partition}, but a tile of {label.shape[0]} "
+            f"partitions must start at a multiple of {alignment}",
+        )
+    if label.buffer is PSUM and byte % PSUM_BANK_BYTES:
+        rule(
+            "tile-shape",
+            f"{label} is placed at byte {byte}, but a PSUM tile must start where a bank does",
+            f"use a multiple of {PSUM_BANK_BYTES}",
+        )

@@ -1,0 +1,123 @@
+"""The log: what one core executed, and the memory that each instruction read and wrote.
+
+It is one flat list of triples, since appending to it is on every instruction's path:
+
+    plan, BEGINS, site        an instruction begins
+    plan, CONTINUES, site     the rest of the last one: a legacy assignment, or a receipt
+    form, slot, offset        it reads that view of the storage numbered ``slot``
+    form, -slot, offset       it writes that view
+
+An indirect view is logged as it was given, after the read of its indices. The log holds no
+arrays. Unless an analysis wants all of it, it is folded into each tile's lifetime as it grows.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.state.sites import Site
+
+BEGINS = 0
+CONTINUES = 2**62
+TRAIL_LENGTH = 32  # instructions whose sites outlast a fold
+
+
+class Access(NamedTuple):
+    form: Any
+    slot: int  # `Run.labels[slot]` describes the storage
+    offset: int
+
+
+class Entry(NamedTuple):
+    plan: Any
+    site: Site
+    continues: bool
+    reads: list[Access]
+    writes: list[Access]
+    dma_bytes: int | None  # None: it is no transfer
+
+
+class Log:
+    def __init__(self, keeps_all: bool) -> None:
+        self.triples: list[Any] = []
+        self.keeps_all = keeps_all
+        # What a DMA moved where skipped rows made that less, by the place of its last triple.
+        self._moved_bytes: dict[int, int] = {}
+        self._folded = 0  # how much of `triples` the lifetimes include
+        self._ticks = 0
+        self._first_write = self._last_use = np.zeros(0, np.int64)
+        self._trail: list[Site] = []
+
+    def entries(self) -> Iterator[Entry]:
+        """Every instruction in order, with its accesses. The log must have been kept whole."""
+        assert self.keeps_all
+        entry, items = None, iter(self.triples)
+        for place, (first, number, last) in enumerate(zip(items, items, items, strict=True)):
+            if number in (BEGINS, CONTINUES):
+                if entry is not None:
+                    yield entry
+                entry = Entry(first, last, number == CONTINUES, [], [], first.dma_bytes)
+            elif entry is not None:
+                accesses = entry.reads if number > 0 else entry.writes
+                accesses.append(Access(first, abs(number), last))
+            if entry is not None and place in self._moved_bytes:
+                entry = entry._replace(dma_bytes=self._moved_bytes[place])
+        if entry is not None:
+            yield entry
+
+    def note_moved(self, byte_count: int) -> None:
+        """The current DMA skipped some rows, and moved only this much."""
+        if self.keeps_all:
+            self._moved_bytes[len(self.triples) // 3 - 1] = byte_count
+
+    def recent_sites(self) -> list[Site]:
+        """Where the last instructions were, the oldest first."""
+        sites: list[Site] = []
+        for position in range(len(self.triples) - 3, -1, -3):
+            if self.triples[position + 1] == BEGINS:
+                sites.append(self.triples[position + 2])
+                if len(sites) == TRAIL_LENGTH:
+                    break
+        return (self._trail + sites[::-1])[-TRAIL_LENGTH:]
+
+    def recent_site(self) -> Site | None:
+        for position in range(len(self.triples) - 3, -1, -3):
+            if self.triples[position + 1] == BEGINS:
+                return cast(Site, self.triples[position + 2])
+        return None
+
+    def fold(self) -> None:
+        if not self.keeps_all:
+            self._note_lifetimes()
+            self._trail = self.recent_sites()
+            self.triples.clear()
+            self._folded = 0
+
+    def lifetimes(self, slots: int) -> tuple[Array, Array]:
+        """For each slot, the instructions that first wrote and last used it, counted from 1."""
+        self._note_lifetimes()
+        self._make_room(slots)
+        return self._first_write[:slots], self._last_use[:slots]
+
+    def _note_lifetimes(self) -> None:
+        numbers = np.array(self.triples[self._folded + 1 :: 3], np.int64)
+        self._folded = len(self.triples)
+        begins = numbers == BEGINS
+        ticks = np.cumsum(begins) + self._ticks
+        self._ticks += int(begins.sum())
+        is_access = ~begins & (numbers != CONTINUES)
+        numbers, ticks = numbers[is_access], ticks[is_access]
+        self._make_room(int(np.abs(numbers).max(initial=0)) + 1)
+        # Where an index repeats, NumPy keeps the value that it assigns last.
+        self._last_use[np.abs(numbers)] = ticks
+        written, ticks = -numbers[numbers < 0], ticks[numbers < 0]
+        is_new = self._first_write[written] == 0
+        self._first_write[written[is_new][::-1].copy()] = ticks[is_new][::-1].copy()
+
+    def _make_room(self, slots: int) -> None:
+        if slots > len(self._last_use):
+            more = np.zeros(max(slots - len(self._last_use), slots // 2), np.int64)
+            self._first_write = np.concatenate([self._first_write, more])
+            self._last_use = np.concatenate([self._last_use, more])
