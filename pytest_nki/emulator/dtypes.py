@@ -38,7 +38,8 @@ class NkiType:
         return self is other or (type(other) is not NkiType and find_type(other) is self)
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        """As an array's dtype does, so that one finds its entry in a dictionary of ours."""
+        return hash(self.dtype)
 
     def __repr__(self) -> str:
         return self.name

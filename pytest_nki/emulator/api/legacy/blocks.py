@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.api.legacy.assignment import assign
 from pytest_nki.emulator.api.legacy.indices import Index
 from pytest_nki.emulator.api.legacy.subscripts import position_of, span_of
 from pytest_nki.emulator.api.legacy.views import unreachable
@@ -61,10 +60,10 @@ class Blocks:
         __tracebackhide__ = True
         target = self[key]
         if not isinstance(target, Blocks):
-            assign(target, value)
+            target[...] = value
             return
         for number in target._numbers.reshape(-1).tolist():
-            assign(target._tile_of(number), value)
+            target._tile_of(number)[...] = value
 
     def __len__(self) -> int:
         return int(self.shape[0])
