@@ -61,7 +61,8 @@ _tables: dict[Hashable, dict[Hashable, Plan]] = {}
 def plans_for(launch: Launch) -> dict[Hashable, Plan]:
     """Launches share plans if they agree in all that a definition may ask of its core."""
     assert launch.kernel is not None
-    target = launch.device.name, launch.kernel.legacy, launch.options.lnc, launch.mode == "compile"
+    language = launch.kernel.legacy, launch.settings.nki_version
+    target = launch.device.name, language, launch.options.lnc, launch.mode == "compile"
     return _tables.setdefault(target, {}) if MOST_PLANS else {}
 
 

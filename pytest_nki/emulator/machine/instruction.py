@@ -41,6 +41,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], 
         signature = inspect.signature(definition)
         parameters = tuple(signature.parameters.values())
         namespace: dict[str, Any] = {
+            "__name__": definition.__module__,
             "__tracebackhide__": True,
             "_getframe": sys._getframe,
             "_instruction": Instruction(definition.__name__, engine, since, parameters, definition),
