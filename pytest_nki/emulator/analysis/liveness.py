@@ -21,14 +21,19 @@ def peak_bytes(core: Core, buffer: MemoryRegion) -> int:
     return int(_peak(core, _sizes(core, buffer, stacked=False))[0])
 
 
-def check_pressure(core: Core) -> None:
+def spills(core: Core) -> bool:
     capacity = core.device.sbuf_bytes
     if core.allocated_bytes <= capacity:
+        return False
+    peak, live = _peak(core, _sizes(core, SBUF, stacked=True))
+    return peak > capacity and len(live) > 1
+
+
+def check_pressure(core: Core) -> None:
+    if not spills(core):
         return
-    sizes = _sizes(core, SBUF, stacked=True)
+    capacity, sizes = core.device.sbuf_bytes, _sizes(core, SBUF, stacked=True)
     peak, live = _peak(core, sizes)
-    if peak <= capacity or len(live) == 1:
-        return
     totals: Counter[Label] = Counter()
     copies: Counter[Label] = Counter()
     for slot in live:

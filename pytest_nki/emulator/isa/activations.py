@@ -9,7 +9,7 @@ from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, VALID_MAGNITUDES, prelu
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
 from pytest_nki.emulator.enums import reduce_cmd as Command
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
 from pytest_nki.emulator.isa.lanes import (
     Stage,
@@ -22,7 +22,7 @@ from pytest_nki.emulator.isa.lanes import (
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, UNMARKED
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step
+from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step, takes
 from pytest_nki.emulator.rules.engines import (
     broken_call,
     check_column,
@@ -74,6 +74,7 @@ def activation(
         write_floats(dst, results)
     else:
         _reduce_and_write(dst, results, reduce_op, _SUM, reduce_res, reduce_cmd)
+    takes(costs.reducing, reduce_res is not None, data, dst)
 
 
 @instruction("scalar")
@@ -89,6 +90,7 @@ def activation_reduce(
 ) -> None:
     results = _scale_and_activate(dst, op, data, bias, scale)
     _reduce_and_write(dst, results, reduce_op, _SUM, reduce_res, Command.reset_reduce)
+    takes(costs.reducing, reduce_res is not None, data, dst)
 
 
 @instruction("scalar", since=4)
@@ -135,6 +137,7 @@ def activate2(
     else:
         results = _evaluated(dst, data, stages, function)
     _reduce_and_write(dst, results, reduce_op, _ACTIVATE2_REDUCTIONS, reduce_res, reduce_cmd)
+    takes(costs.reducing, reduce_res is not None, data, dst)
 
 
 @instruction("vector", since=4)
@@ -165,6 +168,7 @@ def exponential(
     write_floats(dst, results)
     if reduce_res is not None:
         write_floats(reduce_res, total)
+    takes(costs.four_at_once, src, dst)
 
 
 def _checked_function(dst: Operand, op: Any, data: Operand) -> Operator:

@@ -10,12 +10,12 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.dtypes import bool_, uint8, uint16, uint32
 from pytest_nki.emulator.enums import engine as Engine
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.machine.addressing import ColumnOffsets
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, MOVE, SELECT, SOURCE, Marked
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, given, read, step, write
+from pytest_nki.emulator.machine.plans import Operand, given, read, step, takes, write
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, QUADRANT, partitions_taken
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules.engines import (
@@ -64,6 +64,7 @@ def tensor_copy(
         write(dst, read(src))
     else:
         lanes.write_floats(dst, lanes.read_floats(src))
+    takes(costs.copy_or_scale, engine is _UNKNOWN, src, dst)
 
 
 @instruction("vector")
@@ -87,6 +88,7 @@ def tensor_copy_predicated(
     # Where the predicate is garbage, so is the result, whichever way it falls.
     written = step(INSPECT, _or_undefined, chosen)
     write(dst, step(ELEMENTWISE, _spread_over, values, chosen), written)
+    takes(costs.tensor_copy_predicated, dst, src, predicate)
 
 
 def _is_chosen(reverse: bool, flags: Array) -> Any:
@@ -127,6 +129,7 @@ def nc_stream_shuffle(
         unspecified = step(SOURCE, _unspecified, src.live)
         values = step(SELECT, _as_it_is, given(outside[:, None]), unspecified, values)
     write(dst, values, None if changed.all() else given(changed))
+    takes(costs.passes, 1, src, dst)
 
 
 def _unspecified(src: View) -> Marked:

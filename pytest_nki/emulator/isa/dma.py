@@ -10,14 +10,14 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.casts import cast, to_float32
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, operator_of
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.lanes import is_wide_integer
 from pytest_nki.emulator.machine.access import in_bounds
 from pytest_nki.emulator.machine.addressing import VectorOffset
 from pytest_nki.emulator.machine.flows import EFFECT, ELEMENTWISE, INSPECT, UNMARKED, Opaque
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.loops import must_stop
-from pytest_nki.emulator.machine.plans import Operand, Value, count_dma, read, step, write
+from pytest_nki.emulator.machine.plans import Operand, Value, count_dma, read, step, takes, write
 from pytest_nki.emulator.memory.shadow import MARK
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules import dma as dma_rules
@@ -73,6 +73,7 @@ def dma_copy(
         else:
             _add_row_by_row(dst, src, where)
     count_transfer(dst, [src], where)
+    takes(costs.copy, dst, *([src] if dst_rmw_op is None else [dst, src]))
 
 
 @instruction("dma")
@@ -100,6 +101,7 @@ def dma_compute(
     if unique_indices and dma_rules.gathers(dst):
         step(INSPECT, _check_scatter_is_unique, dst.live)
     count_transfer(dst, srcs, where)
+    takes(costs.copy, dst, *srcs)
 
 
 def _read_for(dst: Operand, src: Operand, where: Value | None) -> Value:

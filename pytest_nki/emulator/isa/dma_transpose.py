@@ -5,12 +5,13 @@ from typing import Any
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.dtypes import uint32
+from pytest_nki.emulator.isa import costs
 from pytest_nki.emulator.isa.dma import count_transfer, reachable
 from pytest_nki.emulator.machine.addressing import VectorOffset
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.flows import MOVE, UNMARKED
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, read, step, write
+from pytest_nki.emulator.machine.plans import Operand, read, step, takes, write
 from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
 from pytest_nki.emulator.rules import dma as dma_rules
 from pytest_nki.emulator.rules.operands import check_buffer, check_dtype
@@ -48,6 +49,7 @@ def dma_transpose(
     written = None if inside is None else step(UNMARKED, _transposed, inside)
     write(dst, step(MOVE, _transposed, read(src, inside)), written)
     count_transfer(src, [src], inside)
+    takes(costs.transposing_copy, dst, src)
 
 
 def _transposed(array: Array | None) -> Array | None:

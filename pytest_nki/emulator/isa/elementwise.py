@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
 from pytest_nki.emulator.enums import engine as Engine
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.lanes import (
     Stage,
     combine,
@@ -27,6 +27,7 @@ from pytest_nki.emulator.machine.plans import (
     given,
     runs_on,
     step,
+    takes,
     write,
 )
 from pytest_nki.emulator.memory.storage import PSUM, SBUF
@@ -93,6 +94,7 @@ def tensor_tensor(
         _in_integers(dst, data1, [(operator, _read_integers(data2), False)])
     else:
         _in_floats(dst, data1, [(operator, read_floats(data2), False)])
+    takes(costs.tensor_tensor, op, dst, data1, data2)
 
 
 @instruction("vector")
@@ -137,6 +139,7 @@ def tensor_scalar(
         _in_integers(dst, data, [scalar_stage(*stage, data, _integer_scalar) for stage in stages])
     else:
         _in_floats(dst, data, [scalar_stage(*stage, data) for stage in stages])
+    takes(costs.copy_or_scale, engine is _UNKNOWN, data, dst)
 
 
 @instruction("vector")
@@ -161,6 +164,7 @@ def scalar_tensor_tensor(
     second = alu_operator("op1", op1, BINARY_ARITHMETIC)
     scaling = scalar_stage(first, "operand0", operand0, reverse0, data, _scalar_of_any_dtype)
     _in_floats(dst, data, [scaling, (second, read_floats(operand1), reverse1)])
+    takes(costs.scalar_tensor_tensor, op0, op1, dst, data, operand1)
 
 
 @instruction("vector")
@@ -168,6 +172,7 @@ def reciprocal(dst: Operand, data: Operand, name: str | None = None) -> None:
     check_elementwise(dst=dst, data=data)
     check_direct(dst=dst, data=data)
     write_floats(dst, step(ELEMENTWISE, np.reciprocal, read_floats(data)))
+    takes(costs.passes, 8, data, dst)
 
 
 def float_results(dst: Operand, data: Operand, stages: list[Stage]) -> Value:

@@ -5,11 +5,11 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.text import plural
 from pytest_nki.emulator.dtypes import uint16, uint32
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.lanes import read_rows
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, MOVE
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, Value, given, step, write
+from pytest_nki.emulator.machine.plans import Operand, Value, given, step, takes, write
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules.engines import (
     check_direct_tiles,
@@ -74,6 +74,7 @@ def local_gather(
     starts = step(MOVE, for_each_element, lanes.converted(read_rows(index), np.int64))
     within_runs = given(np.tile(np.arange(run), count))
     _gather(dst, src_buffer, step(ELEMENTWISE, np.add, starts, within_runs))
+    takes(costs.local_gather, src_buffer, count, run)
 
 
 def check_whole_cores(tile: Operand) -> None:

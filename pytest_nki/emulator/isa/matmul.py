@@ -4,12 +4,12 @@ from typing import Any
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes, enums
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.transpose import check_tensor_engine_result, matmul_store
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.flows import CONTRACT, INSPECT
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, Value, count_matmul, read, step, write
+from pytest_nki.emulator.machine.plans import Operand, Value, count_matmul, read, step, takes, write
 from pytest_nki.emulator.memory.storage import PARTITIONS
 from pytest_nki.emulator.rules import matmul as matmul_rules
 from pytest_nki.emulator.rules.operands import check_dtype, check_member
@@ -79,6 +79,7 @@ def nc_matmul(
         write(dst, product, by=matmul_store(accumulate))
     if not is_transpose:
         count_matmul(stationary.size * columns)
+    takes(costs.matmul, rows, columns, moving, is_transpose, tile_position, tile_size)
 
 
 def multiply(left: Array, right: Array) -> Array:

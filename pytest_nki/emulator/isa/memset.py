@@ -7,8 +7,9 @@ import numpy as np
 
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.casts import cast
+from pytest_nki.emulator.isa import costs
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, given, runs_on, write
+from pytest_nki.emulator.machine.plans import Operand, given, runs_on, takes, write
 from pytest_nki.emulator.rules.operands import check_member, check_tiles
 from pytest_nki.emulator.state.findings import refuse, rule
 
@@ -50,3 +51,4 @@ def memset(
                 legacy=False,
             )
         write(dst, given(cast(np.array(value, np.float32), dtype.dtype)))
+    takes(costs.memset, value == 0, dst)

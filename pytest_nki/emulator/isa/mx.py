@@ -13,12 +13,20 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic import mx
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.matmul import multiply
 from pytest_nki.emulator.isa.transpose import matmul_store
 from pytest_nki.emulator.machine.flows import CONTRACT, MOVE, UNMARKED, Opaque
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, Value, count_matmul, given, step, write
+from pytest_nki.emulator.machine.plans import (
+    Operand,
+    Value,
+    count_matmul,
+    given,
+    step,
+    takes,
+    write,
+)
 from pytest_nki.emulator.memory.storage import PARTITIONS, QUADRANT, SBUF
 from pytest_nki.emulator.rules import matmul as matmul_rules
 from pytest_nki.emulator.rules.operands import check_buffer, check_tiles
@@ -61,6 +69,7 @@ def quantize_mx(dst: Operand, src: Operand, dst_scale: Operand, name: str | None
     stored = lanes.reinterpreted(step(MOVE, placed, scales), dst_scale.numpy_dtype)
     write(dst, packed)
     write(dst_scale, stored, given(scale_rows))
+    takes(costs.four_at_once, src)
 
 
 def _part(number: int) -> Callable[..., Any]:
@@ -113,6 +122,7 @@ def nc_matmul_mx(
     right = _dequantized("moving", moving, moving_scale)
     write(dst, step(CONTRACT, multiply, left, right), by=matmul_store(accumulate))
     count_matmul(stationary.size * mx.LANES * columns)
+    takes(costs.matmul, rows, columns, moving, False, tile_position, tile_size)
 
 
 def _dequantized(name: str, data: Operand, scale: Operand) -> Value:

@@ -9,11 +9,11 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.random_bits import LaneGenerator
 from pytest_nki.emulator.enums import engine as Engine
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.flows import EFFECT, ELEMENTWISE, INSPECT, UNMARKED
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, Value, given, step, write
+from pytest_nki.emulator.machine.plans import Operand, Value, given, step, takes, write
 from pytest_nki.emulator.memory.storage import SBUF
 from pytest_nki.emulator.rules.engines import (
     broken_call,
@@ -79,6 +79,7 @@ def rand2(dst: Operand, min: Any, max: Any, name: str | None = None) -> None:
         broken_call(f"`min` ({min}) must be less than `max` ({max})")
     fractions = uniform(dst.shape[0], dst.free_size)
     lanes.write_floats(dst, step(ELEMENTWISE, _between, fractions, low, high))
+    takes(costs.four_at_once, dst)
 
 
 def _between(fractions: Array, low: Array, high: Array) -> Any:
@@ -100,6 +101,7 @@ def dropout(dst: Operand, data: Operand, prob: Any, name: str | None = None) -> 
     values = lanes.select(step(ELEMENTWISE, np.less, chance, given(1)), lanes.read_rows(data), zero)
     kept = step(UNMARKED, np.greater_equal, uniform(data.shape[0], data.free_size), chance)
     write(dst, step(ELEMENTWISE, np.where, kept, values, zero))
+    takes(costs.passes, 1, data, dst)
 
 
 @instruction("vector")

@@ -10,13 +10,13 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
 from pytest_nki.emulator.arithmetic.statistics import mean_and_variance, moments
 from pytest_nki.emulator.enums import reduce_cmd as Command
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
 from pytest_nki.emulator.isa.elementwise import float_results, scalar_stage
 from pytest_nki.emulator.isa.lanes import read_floats, write_floats
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, MOVE, OPAQUE, Opaque, Reduce
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step
+from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step, takes
 from pytest_nki.emulator.memory.forms import Formed
 from pytest_nki.emulator.rules.engines import (
     ARITHMETIC,
@@ -78,6 +78,7 @@ def tensor_reduce(
         check_free_size("dst", dst, kept, f"which is what axis={axis} leaves of {data!r}")
     groups = lanes.reshaped(_read_for(operator, data), shape[0], kept, -1)
     _fold_into(dst, operator, data, groups, negate)
+    takes(costs.tensor_reduce, op, dst, data)
 
 
 @instruction("gpsimd")
@@ -135,6 +136,7 @@ def tensor_scalar_reduce(
     write_floats(dst, results)
     if reduce_res is not None:
         write_floats(reduce_res, total)
+    takes(costs.reducing, reduce_res is not None, data, dst)
 
 
 @instruction("vector")
@@ -143,6 +145,7 @@ def bn_stats(dst: Operand, data: Operand, name: str | None = None) -> None:
     check_free_size("dst", dst, 6)
     check_limit("elements per partition", data.free_size, 1, _BN_STATS_MOST_ELEMENTS)
     write_floats(dst, step(Opaque(_spoilt_moments), _even_and_odd_moments, read_floats(data)))
+    takes(costs.passes, 1, data)
 
 
 def _even_and_odd_moments(values: Array) -> Array:
@@ -163,6 +166,7 @@ def bn_aggr(dst: Operand, data: Operand, name: str | None = None) -> None:
     if data.free_size % 3:
         refuse("tile-shape", f"bn_aggr takes triples from bn_stats, but `data` is {data!r}")
     write_floats(dst, step(OPAQUE, mean_and_variance, read_floats(data)))
+    takes(costs.passes, 13 / 3, data)
 
 
 def first_reduced_axis(data: Formed, axis: Any) -> int:

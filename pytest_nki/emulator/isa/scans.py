@@ -10,13 +10,13 @@ import numpy as np
 from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
 from pytest_nki.emulator.arithmetic.scans import running, two_operand_scan
 from pytest_nki.emulator.enums import reduce_cmd as Command
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
 from pytest_nki.emulator.isa.elementwise import scalar_stage
 from pytest_nki.emulator.isa.lanes import evaluate, read_floats, read_scalar, write_floats
 from pytest_nki.emulator.machine.flows import MOVE, SCAN, Function, Marked, Scan
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import ABSENT, Operand, draft, step
+from pytest_nki.emulator.machine.plans import ABSENT, Operand, draft, step, takes
 from pytest_nki.emulator.memory.shadow import MARK
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.rules.engines import (
@@ -64,6 +64,7 @@ def tensor_tensor_scan(
     if dst.dtype.is_integer and (data0.dtype.is_integer or data1.dtype.is_integer):
         lanes.check_integer_results(values, left, right, since=since)
     write_floats(dst, values)
+    takes(costs.passes, 2, data0, data1, dst)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic import search
 from pytest_nki.emulator.dtypes import bfloat16, float32, int32, uint16, uint32
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.gathers import PARTITIONS_PER_GPSIMD_CORE, check_whole_cores, unsnaked
 from pytest_nki.emulator.isa.lanes import read_floats, read_rows, write_floats
 from pytest_nki.emulator.machine.flows import MOVE, OPAQUE, Opaque
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, Value, given, step, write
+from pytest_nki.emulator.machine.plans import Operand, Value, given, step, takes, write
 from pytest_nki.emulator.rules.engines import (
     check_direct_tiles,
     check_free_size,
@@ -48,6 +48,7 @@ def max8(dst: Operand, src: Operand, name: str | None = None) -> None:
     if src.free_size < 8:
         refuse("tile-shape", f"max8 cannot find 8 values in {src!r}", "pad it with -inf")
     write_floats(dst, step(OPAQUE, partial(search.largest, count=8), read_floats(src)))
+    takes(costs.passes, 1, src)
 
 
 @instruction("vector")
@@ -56,6 +57,7 @@ def nc_find_index8(dst: Operand, data: Operand, vals: Operand, name: str | None 
     check_free_size("vals", vals, 8)
     _check_searchable(data)
     _write_positions("dst", dst, _matches(read_floats(data), read_floats(vals), backwards=False))
+    takes(costs.passes, 1, data)
 
 
 @instruction("vector")
@@ -84,6 +86,7 @@ def nc_match_replace8(
     write_floats(dst, step(spoilt, replaced, values, wanted, positions))
     if dst_idx is not None:
         _write_positions("dst_idx", dst_idx, positions)
+    takes(costs.passes, 1, data, dst)
 
 
 @instruction("gpsimd", since=3)
@@ -161,6 +164,7 @@ def topk(val_dst: Operand, idx_dst: Operand, src: Operand, n: int, name: str | N
     values, indices = step(MOVE, snaked, largest), step(MOVE, snaked, positions)
     write(val_dst, values, given(ranks < count))
     write(idx_dst, lanes.converted(indices, np.uint32), given(ranks < count))
+    takes(costs.topk, length, val_dst)
 
 
 def _check_searchable(tile: Operand) -> None:

@@ -13,12 +13,20 @@ from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.casts import FLOAT32_MIN, inexact_in_float32
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
 from pytest_nki.emulator.enums import reduce_cmd as Command
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
 from pytest_nki.emulator.isa.lanes import read_floats, read_scalar, write_floats
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, PRODUCT
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, RunTimeOperand, Value, given, step, write
+from pytest_nki.emulator.machine.plans import (
+    Operand,
+    RunTimeOperand,
+    Value,
+    given,
+    step,
+    takes,
+    write,
+)
 from pytest_nki.emulator.memory.layout import flat_addresses
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.rules.engines import (
@@ -62,6 +70,7 @@ def iota(
     else:
         step(INSPECT, check_fit_float32, values)
         write_floats(dst, values)
+    takes(costs.passes, 1, dst)
 
 
 def _saturated(dtype: DType, values: Array) -> Any:
@@ -108,6 +117,7 @@ def affine_select(
     write(
         dst, lanes.select(step(ELEMENTWISE, _test_of(comparison), affine, given(0)), on_true, fill)
     )
+    takes(costs.passes, 1, on_true_tile)
 
 
 @instruction("vector", since=3)
@@ -151,6 +161,7 @@ def range_select(
     inside = step(PRODUCT, np.logical_and, *tests)
     results = lanes.select(inside, read_floats(on_true_tile), given(fill))
     _write_with_maximum(dst, results, reduce_op, reduce_res, reduce_cmd)
+    takes(costs.reducing, reduce_res is not None, on_true_tile, dst)
 
 
 @instruction("vector")

@@ -10,11 +10,11 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.dtypes import float32
-from pytest_nki.emulator.isa import lanes
+from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.machine.access import store, store_matmul
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, MOVE
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import Operand, runs_on, step, write
+from pytest_nki.emulator.machine.plans import Operand, runs_on, step, takes, write
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, SBUF
 from pytest_nki.emulator.rules.matmul import check_one_bank
 from pytest_nki.emulator.rules.operands import check_buffer, check_member, check_start_partition
@@ -53,6 +53,7 @@ def nc_transpose(
     if by_matmul and current_core().generation < 3 and data.dtype.is_float:
         values = step(ELEMENTWISE, _spoilt, values, step(INSPECT, _meets_special_values, values))
     write(dst, values, by=matmul_store(accumulate=False) if by_matmul else store)
+    takes(costs.transpose, dst, data)
 
 
 def matmul_store(accumulate: Any) -> Callable[..., None]:

@@ -193,7 +193,7 @@ def _with_marks(
 
 def _rehearsed(plan: Plan) -> Plan:
     """In a loop that runs no times, an instruction costs nothing."""
-    return replace(plan, engine="", dma_bytes=None, matmul_operations=0)
+    return replace(plan, engine="", dma_bytes=None, matmul_operations=0, cost=None)
 
 
 def needs_generation(generation: int, feature: str) -> None:

@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import Any, NewType
 
 from pytest_nki.emulator.machine.access import store
+from pytest_nki.emulator.machine.costs import Cost, Formula
 from pytest_nki.emulator.machine.flows import READ, SOURCE, UNMARKED, WRITE, Flow
 from pytest_nki.emulator.memory.forms import Form, Formed
 from pytest_nki.emulator.memory.registers import RunTimeValue
@@ -40,6 +41,7 @@ class Plan:
     makes_garbage: bool = False
     dma_bytes: int | None = None  # as they are read; None: it is no transfer
     matmul_operations: int = 0  # multiply-accumulates
+    cost: Formula | None = None  # None: isa.costs guesses one from the operands
     is_reusable: bool = True
 
 
@@ -156,6 +158,11 @@ def runs_on(engine: Enum | str) -> None:
     name = engine if isinstance(engine, str) else engine.name
     if name != "unknown":
         draft().engine = name
+
+
+def takes(formula: Callable[..., Cost], *arguments: Any) -> None:
+    """Name the instruction's cost: a formula of ``isa.costs``, which gets each operand's form."""
+    draft().cost = formula, tuple([getattr(each, "form", each) for each in arguments])
 
 
 def count_dma(byte_count: int) -> None:

@@ -96,7 +96,7 @@ class Core(_Extensible):
         self.recent_sites = run.recent_sites
         self.plans = plans
         self.draft: Any = None  # the plan that is being made
-        self.log = Log(keeps_all=launch.mode == "benchmark")
+        self.log = Log(keeps_all=launch.mode == "benchmark" or launch.settings.cost)
         self.triples = self.log.triples
         self.calls: deque[Call] = deque(maxlen=RECENT_CALLS)
         self.observers: tuple[Observer, ...] = ()

@@ -1,0 +1,89 @@
+"""Reads the cores' logs into arrays, with an element for each instruction or each access."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.analysis.timeline.prices import Price, price_of
+from pytest_nki.emulator.memory.forms import Form
+from pytest_nki.emulator.state.log import BEGINS, CONTINUES
+from pytest_nki.emulator.state.run import Run
+from pytest_nki.emulator.state.sites import Site
+
+
+@dataclass
+class Stream:
+    """The first core's instructions in program order, then the second's."""
+
+    prices: list[Price]  # one for each plan
+    sites: list[Site]
+    forms: list[Form]
+    cores: int
+    # For each instruction: its core, and its places in `prices` and `sites`.
+    core: Array
+    price: Array
+    site: Array
+    # For each access.
+    instruction: Array
+    form: Array
+    slot: Array
+    offset: Array
+    writes: Array
+
+    def column(self, name: str, dtype: Any = np.float64) -> Array:
+        """One field of each instruction's price."""
+        column: Array = np.array([getattr(each, name) for each in self.prices], dtype)[self.price]
+        return column
+
+
+def read_stream(run: Run) -> Stream:
+    triples: list[Any] = []
+    for core in run.cores:
+        triples += core.log.triples
+    count = len(triples) // 3
+    firsts, lasts = triples[0::3], np.fromiter(triples[2::3], object, count)
+    numbers = np.fromiter(triples[1::3], np.int64, count)
+    cores = np.repeat(range(len(run.cores)), [len(core.log.triples) // 3 for core in run.cores])
+    is_header = (numbers == BEGINS) | (numbers == CONTINUES)
+    headers, accesses = np.flatnonzero(is_header), np.flatnonzero(~is_header)
+
+    identities = np.fromiter(map(id, firsts), np.int64, count)
+    plans, plan = _distinct(firsts, headers, identities[headers])
+    forms, form = _distinct(firsts, accesses, identities[accesses])
+    prices = [price_of(each, run.launch) for each in plans]
+    # A legacy assignment is part of the instruction before it, but a receipt has its own time.
+    waits = np.array([each.wait is not None for each in prices], bool)[plan]
+    begins = (numbers[headers] == BEGINS) | waits
+    begins[:1] = True
+    owner = (np.cumsum(begins) - 1)[np.cumsum(is_header)[accesses] - 1]
+    starts = headers[begins]
+    sites, site = distinct(lasts[starts].tolist())
+    return Stream(
+        prices,
+        sites,
+        forms,
+        len(run.cores),
+        cores[starts],
+        plan[begins],
+        site,
+        owner,
+        form,
+        np.abs(numbers[accesses]),
+        lasts[accesses].astype(np.int64),
+        numbers[accesses] < 0,
+    )
+
+
+def distinct(items: list[Any]) -> tuple[list[Any], Array]:
+    """The different objects in order of appearance, and each item's place among them."""
+    identities = np.fromiter(map(id, items), np.int64, len(items))
+    return _distinct(items, np.arange(len(items)), identities)
+
+
+def _distinct(items: list[Any], places: Array, identities: Array) -> tuple[list[Any], Array]:
+    _, first, inverse = np.unique(identities, return_index=True, return_inverse=True)
+    # Addresses differ from run to run, and must decide no tie.
+    order = np.argsort(first)
+    return [items[at] for at in places[first[order]].tolist()], np.argsort(order)[inverse]
