@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_nki.core.diagnostic import display_path
+from pytest_nki.core.estimate import CostReport, Estimate
 from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.core.launch import Counts
 from pytest_nki.core.text import printable
@@ -13,6 +14,7 @@ from pytest_nki.plugin.goldens import stored_name
 from pytest_nki.plugin.states import state_of
 from pytest_nki.regression.baseline_files import Measurement, read_baselines, store_baseline
 from pytest_nki.regression.baselines import DEFAULT_THRESHOLD, judge
+from pytest_nki.regression.estimates import StoredEstimate
 from pytest_nki.regression.stored_names import baseline_path
 from pytest_nki.regression.tolerance import checked_tolerance
 
@@ -22,6 +24,7 @@ class BenchmarkResult:
     outputs: Any
     latency_ms: float | None  # mean device time; None off hardware
     counts: Counts | None  # None off the emulator
+    estimate: Estimate | None = None  # likewise
 
 
 def benchmark_fixture(request: pytest.FixtureRequest) -> "Benchmark":
@@ -46,15 +49,20 @@ class Benchmark:
         state = state_of(self._item)
         result = state.caller.launch(kernel, args, kwargs, mode="benchmark")
         name = resolve_kernel(kernel).name
+        # --nki-cost gives other back ends an estimate too, but only to show it.
+        cost = result.cost if result.counts else None
+        estimate = cost.estimate if cost else None
         if result.counts or result.timing:
             lnc = state.record.launches[-1].lnc
-            self._check(Measurement(name, lnc, result.counts, result.timing, result.versions))
+            stored = StoredEstimate.of(estimate) if estimate else None
+            measured = Measurement(name, lnc, result.counts, result.timing, result.versions, stored)
+            self._check(measured, cost)
         else:
             state.notice(f"the {state.device.backend} measures nothing, so no baseline was checked")
         latency_ms = result.timing.mean_ms if result.timing else None
-        return BenchmarkResult(result.outputs, latency_ms, result.counts)
+        return BenchmarkResult(result.outputs, latency_ms, result.counts, estimate)
 
-    def _check(self, measured: Measurement) -> None:
+    def _check(self, measured: Measurement, cost: CostReport | None) -> None:
         __tracebackhide__ = True
         state, test = state_of(self._item), stored_name(self._item)
         device, backend = state.device.name, state.device.backend
@@ -73,6 +81,7 @@ class Benchmark:
             baseline,
             checked_tolerance("nki_benchmark.threshold", self.threshold) or 0.0,
             checked_tolerance("nki_benchmark.count_threshold", self.count_threshold) or 0.0,
+            cost,
         )
         if state.settings.update:
             accepted = [replace(change, regressed=False) for change in judgement.changes]
@@ -90,6 +99,8 @@ class Benchmark:
         state.record.baseline_changes += judgement.changes
         for notice in judgement.notices:
             state.notice(f"{test}: {notice}")
+        for notice in judgement.run_notices:
+            state.notice(notice)
         place = f"{device} hardware" if backend == "neuron" else f"the {backend}, as {device}"
         if baseline is None:
             lines = [
@@ -98,6 +109,8 @@ class Benchmark:
             ]
         elif judgement.regressed:
             kind = "device time" if measured.timing else "counts, not times"
+            if any(change.regressed and change.unit == "us" for change in judgement.changes):
+                kind = "an estimate, not a measurement"
             lines = [
                 f"{measured.kernel} costs more than its baseline on {place} ({kind})",
                 *judgement.evidence,

@@ -105,4 +105,5 @@ def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:
         versions=result.versions,
         inputs=input_records(launch),
         outputs=output_records(result),
+        cost=result.cost if launch.settings.cost else None,
     )
