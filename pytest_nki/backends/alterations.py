@@ -111,6 +111,7 @@ class _MutableSource:
             mutation.change,
             exposure,
             mutation.idle_reason,
+            mutation.silent_reason,
             tuple(loop.lineno for loop in mutation.site.loops),
         )
 

@@ -80,7 +80,7 @@ class Runner:
     def looks_for(self, device: Device, code: str) -> bool:
         if self.settings.compile_only:
             return self.backend("neuron").looks_for(code)
-        if self.settings.compile and code.startswith("NCC_"):
+        if code == "nondeterministic" or (self.settings.compile and code.startswith("NCC_")):
             return True
         return self.backend(device.backend).looks_for(code)
 
@@ -133,7 +133,12 @@ class Runner:
             backend = self.backend(name)
             if launch.kernel and launch.kernel.ranks and not getattr(backend, "runs_ranks", False):
                 raise setup_error("backend-unavailable", f"the {name} back end runs only one rank")
-            result = backend.run(launch)
+            if executes and launch.options.repeat > 1:
+                from pytest_nki.backends.repeats import run_repeatedly
+
+                result = run_repeatedly(backend.run, launch)
+            else:
+                result = backend.run(launch)
         except NkiError as error:
             result = LaunchResult(diagnostics=error.diagnostics)
         if executes and launch.options.fail_on_nan and not result.errors:

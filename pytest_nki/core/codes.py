@@ -25,7 +25,7 @@ SANITIZER_CODES = frozenset(
         "unwritten-output",
     }
 )
-RUNTIME_CODES = frozenset({"swallowed-error", "worker-crash"})
+RUNTIME_CODES = frozenset({"nondeterministic", "swallowed-error", "worker-crash"})
 SETUP_CODES = frozenset(
     {
         "artifacts-unwritable",

@@ -30,6 +30,7 @@ class Sighting:
     change: str
     exposure: Exposure
     idle_reason: str = ""
+    silent_reason: str = ""  # the likely reason, if it is active and the outputs stay the same
     loops: tuple[int, ...] = ()  # the lines of the loops around it, the innermost first
 
 

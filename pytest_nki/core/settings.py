@@ -46,3 +46,4 @@ class LaunchOptions:
     allow: frozenset[str] = frozenset()
     cc_flags: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
+    repeat: int = 1

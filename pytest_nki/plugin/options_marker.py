@@ -33,6 +33,10 @@ def _parse(name: str, value: Any, before: LaunchOptions) -> Any:
             return None if value is None else values.seconds(value)
         case "fail_on_nan" if not isinstance(value, bool):
             raise setup_error("bad-setting", f"fail_on_nan must be True or False, not {value!r}")
+        case "repeat" if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+            raise setup_error("bad-setting", f"repeat must be a whole number from 1, not {value!r}")
+        case "repeat":
+            return int(value)
         case "allow":
             return before.allow | values.waivable_codes(value)
         case "cc_flags":

@@ -16,7 +16,7 @@ MARKERS = {
     "nki_expect_error": f"(code, {_CONDITIONS}): expect this code, by name or number",
     "nki_devices": "(*names): skip on other devices",
     "nki_backends": "(*names): skip on other back ends",
-    "nki_options": "(lnc, timeout, fail_on_nan, allow, cc_flags, env): settings for one test",
+    "nki_options": "(lnc, timeout, fail_on_nan, allow, cc_flags, env, repeat): for one test",
 }
 DEVICE = "nki_device"
 DEVICE_NAME: "pytest.StashKey[str]" = pytest.StashKey()  # of an item that has no parameters

@@ -97,6 +97,12 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
         "give each core its own region with `nl.program_id`, or put `nisa.core_barrier` "
         "between the accesses",
     ),
+    "nondeterministic": (
+        "kernel",
+        "under `nki_options(repeat=N)`, two launches on the same inputs gave different bits",
+        "order the accesses of cores and DMAs that touch the same memory, write each tile before "
+        "reading it, and seed any random numbers",
+    ),
     "collective-mismatch": (
         "kernel",
         "ranks that meet disagree on the collective, or on its group, operator, shapes or dtypes",

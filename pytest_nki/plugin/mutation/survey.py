@@ -66,8 +66,8 @@ def likely_gap(mutant: Mutant, results: Sequence[TrialResult]) -> str:
     gaps = []
     if any(before.outputs_digest != after.outputs_digest for before, after in comparable):
         gaps.append("the outputs changed, but no comparison is tight enough to notice")
-    elif sighting.kind == "ragged-edge":
-        gaps.append("no test has a ragged edge")
+    elif sighting.silent_reason:
+        return sighting.silent_reason
     if mutant.single_pass_loop is not None:
         gaps.append(f"the loop at line {mutant.single_pass_loop} never ran twice")
     if constant := sorted(set.intersection(*(set(each.constant_inputs) for each in usual))):

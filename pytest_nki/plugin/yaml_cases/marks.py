@@ -16,6 +16,7 @@ _OPTIONS: dict[str, Callable[[Node], object]] = {
     "timeout": Node.number,
     "fail_on_nan": Node.boolean,
     "allow": Node.words,
+    "repeat": Node.integer,
 }
 _SHORT_CODES = {"oob": "NRT_EXEC_OOB", "nan": NAN, "timeout": TIMEOUT}
 

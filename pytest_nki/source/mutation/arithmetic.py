@@ -48,6 +48,11 @@ _INDEX_MAKERS = _words("arange mgrid program_id num_programs")
 _SWITCHES = _words("negate reverse0 reverse1 reverse_pred transpose_x accumulate")
 _OPTIONAL_OPERANDS = ("bias", "scale")
 
+_UNSEEN_MEMSET = (
+    "what it writes is overwritten, unused or multiplied by zero; "
+    "in the last case a device still needs it, since garbage can be NaN"
+)
+
 _TINY = 1e-3  # an epsilon, which matters by being there
 _HUGE = 1e4  # a stand-in for infinity, which matters by its sign
 _NUDGE = 1.125
@@ -56,7 +61,10 @@ _NUDGE = 1.125
 def drop_instruction(site: Site, scope: Scope) -> Iterator[Mutation]:
     match site.node:
         case ast.Expr(ast.Call(function) as call) if scope.instruction(call):
-            yield Mutation("drop", f"drop {quote(function)}", site, ast.Pass())
+            reason = _UNSEEN_MEMSET if scope.instruction(call) == "memset" else ""
+            yield Mutation(
+                "drop", f"drop {quote(function)}", site, ast.Pass(), silent_reason=reason
+            )
         case ast.AugAssign(target):
             yield Mutation("drop", f"drop the update of {quote(target)}", site, ast.Pass())
         # The legacy API writes a tile by assigning to a part of it.

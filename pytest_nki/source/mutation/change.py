@@ -30,6 +30,7 @@ class Mutation:
     # The text alone cannot tell an index from a tile. The change makes sense only if the node
     # turns out to be made of integers, or else of values, which are floats and tensors.
     made_of: Literal["anything", "integers", "values"] = "anything"
+    silent_reason: str = ""  # the likely reason, if the change runs and the outputs stay the same
 
     @property
     def line(self) -> int:

@@ -137,7 +137,7 @@ def ignore_ragged_edge(site: Site, scope: Scope) -> Iterator[Mutation]:
             if is_mask or (keyword.arg == "oob_mode" and last_name(keyword.value) == "skip"):
                 rest = with_fields(node, keywords=[k for k in node.keywords if k is not keyword])
                 words = f"ignore the ragged edge: drop {quote(keyword)}"
-                yield Mutation("ragged-edge", words, site, rest)
+                yield Mutation("ragged-edge", words, site, rest, silent_reason=_NO_RAGGED_EDGE)
 
 
 def _whole_tiles(node: ast.expr) -> ast.expr | None:
