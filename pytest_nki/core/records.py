@@ -42,6 +42,22 @@ class MismatchRecord:
     heat_map: list[list[float]]  # share of wrong elements in each cell
     cell_shape: list[int]  # rows and columns of the output in one cell
     pattern: str | None = None
+    share: float = 1.0  # of the elements, that differ
+    not_finite: int = 0  # elements that differ with a NaN or an infinity on either side
+    largest_error: float | None = None  # among the others that differ
+    relative_l2: float | None = None
+    bounds: list[list[int]] = field(default_factory=list)  # start and stop of those, by axis
+    first_rows: list[int] = field(default_factory=list)  # of each line of the heat map
+
+
+@dataclass
+class GoldenChange:
+    """A golden that ``--nki-update`` wrote, compared with the one that its device read before."""
+
+    golden: str  # the shared file, from the root folder
+    replaces: str = ""  # what made the earlier golden; empty: there was none
+    misfits: list[str] = field(default_factory=list)  # other dtypes, or other parts
+    mismatches: list[MismatchRecord] = field(default_factory=list)
 
 
 @dataclass
@@ -69,5 +85,6 @@ class TestRecord:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     mismatches: list[MismatchRecord] = field(default_factory=list)
     baseline_changes: list[BaselineChange] = field(default_factory=list)
+    golden_changes: list[GoldenChange] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     artifacts: str = ""  # the kept folder, on the host that ran the test

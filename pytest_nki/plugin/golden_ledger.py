@@ -1,7 +1,7 @@
 """Follows a whole run's goldens: merges what devices wrote, and lists the unused ones."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.files import safe_name
 from pytest_nki.core.plain_data import from_plain, to_plain
+from pytest_nki.core.records import GoldenChange
 from pytest_nki.core.text import plural, printable
 from pytest_nki.plugin.device_matrix import name_without_device
 from pytest_nki.plugin.run_state import RunState
@@ -39,6 +40,7 @@ class GoldenUse:
     reads: Literal["", "shared", "own"] = ""
     among_devices: bool = False  # in an update on several devices
     written: Literal["", "new", "rewritten"] = ""  # "rewritten": the device's own file
+    change: GoldenChange | None = None
 
 
 _USES = pytest.StashKey[list[GoldenUse]]()
@@ -128,16 +130,22 @@ class GoldenLedger:
             devices = sorted({use.device for use in uses if use.written})
             apart = [device for device in devices if own_golden_path(shared, device).exists()]
             if len(apart) < len(devices):
-                yield display_path(shared)
+                yield display_path(shared) + _changes(
+                    each for each in uses if each.device not in apart
+                )
             for device in apart:
                 path = display_path(own_golden_path(shared, device))
-                yield f"{path} (for {device} alone, in place of the shared golden)"
+                changes = _changes(each for each in uses if each.device == device)
+                yield f"{path} (for {device} alone, in place of the shared golden){changes}"
 
     def _listing(self, heading: str, noun: str, entries: list[str]) -> list[str]:
         if not entries:
             return []
         shown = entries if self._config.get_verbosity() > 0 else entries[:_MOST_LISTED]
-        lines = [heading.format(plural(len(entries), noun)), *(f"  {each}" for each in shown)]
+        lines = [
+            heading.format(plural(len(entries), noun)),
+            *(f"  {line}" for each in shown for line in each.split("\n")),
+        ]
         if len(shown) < len(entries):
             lines.append(f"  and {len(entries) - len(shown):,} more (-v lists them)")
         return lines
@@ -185,6 +193,15 @@ class GoldenLedger:
 
     def _from_root(self, path: str) -> Path:
         return Path(os.path.normpath(self._config.rootpath / path))
+
+
+def _changes(uses: Iterable[GoldenUse]) -> str:
+    """Lines to go below a golden's name. Devices that changed it alike share them."""
+    from pytest_nki.reporting.golden_changes import change_lines
+
+    changes = (use.change for use in uses if use.change and use.change.replaces)
+    distinct = dict.fromkeys(tuple(change_lines(change)) for change in changes)
+    return "".join(f"\n  {line}" for lines in distinct for line in lines)
 
 
 def _stored_names(name: str) -> set[str]:

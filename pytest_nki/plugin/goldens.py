@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_nki.core.errors import setup_error
+from pytest_nki.core.records import GoldenChange, TestRecord
 from pytest_nki.plugin.device_matrix import device_asked_by, name_without_device
 from pytest_nki.plugin.golden_ledger import GoldenUse, note_use
 from pytest_nki.plugin.states import state_of
@@ -90,7 +91,8 @@ class Goldens:
                 # A copy, since the test may go on to change its arrays.
                 golden = Golden({label: array.copy() for label, array in arrays.items()}, origin)
                 self._updated[shared] = golden, target
-                state.updates.append(partial(_store, golden, target, use))
+                change = check.change(state.settings.root)
+                state.updates.append(partial(_store, golden, target, use, change, state.record))
         # Comparing an output with itself still warns of a check that could not fail.
         if pending := self._updated[shared]:
             check.verify_against(*pending, _NAME_IS_TAKEN)
@@ -98,9 +100,13 @@ class Goldens:
             check.verify(_NAME_IS_TAKEN)
 
 
-def _store(golden: Golden, target: Path, use: GoldenUse) -> None:
+def _store(
+    golden: Golden, target: Path, use: GoldenUse, change: GoldenChange, record: TestRecord
+) -> None:
     __tracebackhide__ = True
     write_golden(target, golden)
+    record.golden_changes.append(change)
+    use.change = change
     use.written = "rewritten" if use.reads == "own" else "new"
     use.reads = "shared" if target == Path(use.shared) else "own"
 

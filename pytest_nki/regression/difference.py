@@ -96,6 +96,7 @@ def measure(actual: Array, expected: Array, tolerance: Tolerance, spread: Spread
                 worst = sorted(worst)[:_WORST_SHOWN]
             samples.append(start + evenly(positions, max(8, _SAMPLE_SIZE * bad.size // wrong.size)))
         start += bad.size
+    relative_l2 = math.sqrt(squared_error) / spread.norm if 0 < spread.norm < math.inf else math.nan
     return Difference(
         actual,
         expected,
@@ -105,7 +106,7 @@ def measure(actual: Array, expected: Array, tolerance: Tolerance, spread: Spread
         count,
         not_finite,
         largest_error,
-        math.sqrt(squared_error) / spread.norm if 0 < spread.norm < math.inf else None,
+        relative_l2 if math.isfinite(relative_l2) else None,
         worst=np.array([position for _, position in worst]),
         sample=np.concatenate(samples),
     )

@@ -9,6 +9,7 @@ from pytest_nki.artifacts.outputs import same_arrays
 from pytest_nki.core.device import DEFAULT_DEVICE
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import dtype_name
+from pytest_nki.core.records import GoldenChange
 from pytest_nki.regression.assertion import enforce, last_lnc
 from pytest_nki.regression.comparison import Comparison, compare_pairs
 from pytest_nki.regression.golden_files import Golden, Origin, read_golden
@@ -74,6 +75,21 @@ class GoldenCheck:
                 )
                 enforce(comparison, _footer(path, stored.origin, advice))
         return target
+
+    def change(self, root: Path) -> GoldenChange:
+        """How the output differs from the golden that it is about to replace."""
+        __tracebackhide__ = True
+        name = Path(os.path.relpath(self.shared, root)).as_posix()
+        if (path := self.current) is None:
+            return GoldenChange(name)
+        stored = read_golden(path)
+        comparison = self._compare(stored)
+        return GoldenChange(
+            name,
+            str(stored.origin),
+            [f"{each.label}: {each.message}" for each in comparison.misfits],
+            [each.record for each in comparison.mismatches],
+        )
 
     def _compare(self, stored: Golden) -> Comparison:
         __tracebackhide__ = True

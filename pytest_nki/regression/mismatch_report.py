@@ -7,7 +7,7 @@ import numpy as np
 from pytest_nki.core.dtypes import Array, describe_tensor, dtype_name, is_float
 from pytest_nki.core.records import MismatchRecord
 from pytest_nki.core.text import plural
-from pytest_nki.regression.difference import Difference, measure, ulps
+from pytest_nki.regression.difference import Difference, measure, touched_along, ulps
 from pytest_nki.regression.patterns.layout import find_transposed
 from pytest_nki.regression.patterns.pattern import Pattern
 from pytest_nki.regression.patterns.search import find_patterns
@@ -50,7 +50,17 @@ def describe_mismatch(
         heat_map=tile_map.shares,
         cell_shape=tile_map.cell_shape,
         pattern=patterns[0].name if patterns else None,
+        share=difference.count / actual.size,
+        not_finite=difference.not_finite,
+        largest_error=difference.largest_error,
+        relative_l2=difference.relative_l2,
+        bounds=[_bounds(touched_along(difference.wrong, axis)) for axis in range(actual.ndim)],
+        first_rows=tile_map.first_rows,
     )
+
+
+def _bounds(touched: Array) -> list[int]:
+    return [int(touched.argmax()), len(touched) - int(touched[::-1].argmax())]
 
 
 def _describe_shapes(

@@ -84,7 +84,8 @@ def _spread(length: int, most: int) -> Array:
         return np.arange(length)
     golden_ratio = (5**0.5 - 1) / 2
     steps: Array = np.arange(most) + np.arange(most) * golden_ratio % 1
-    return (steps * length / most).astype(np.intp)
+    steps *= length / most
+    return steps.astype(np.intp)
 
 
 def _typical(rows: Array, unit: Array | float) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ class TileMap:
     """A line of the map is a box of the array, so it never runs on from one slice into the next."""
 
     labels: list[str]
+    first_rows: list[int]  # with all axes but the last flattened
     cell: tuple[int, ...]  # the shape of a whole cell
     shares: list[list[float]]  # of wrong elements, by cell
 
@@ -37,17 +38,18 @@ class TileMap:
             [_share(grid[box][..., left : left + width]) for left in range(0, columns, width)]
             for box in boxes
         ]
-        return cls([_label(box, outer) for box in boxes], (*extents, width), shares)
+        first_rows = [int(np.ravel_multi_index([at.start for at in box], outer)) for box in boxes]
+        return cls([_label(box, outer) for box in boxes], first_rows, (*extents, width), shares)
 
     @property
     def cell_shape(self) -> list[int]:
         """Rows and columns."""
         return [math.prod(self.cell[:-1]), self.cell[-1]]
 
-    def lines(self, marked: str = "wrong") -> list[str]:
+    def lines(self) -> list[str]:
         heading = (
             f"map: a cell is {' x '.join(map(str, self.cell))} elements "
-            f"('.' none {marked}, 1-9 tenths {marked}, '#' all {marked})"
+            "('.' none wrong, 1-9 tenths wrong, '#' all wrong)"
         )
         rows = zip(self.labels, self.shares, strict=True)
         return [heading, *(f"  {label}  {''.join(map(_symbol, row))}" for label, row in rows)]

@@ -8,6 +8,7 @@ from importlib import resources
 from pytest_nki.reporting.markup import element, text_list
 from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.page import sections
+from pytest_nki.reporting.page.goldens import golden_changes
 from pytest_nki.reporting.page.matrix_table import matrix_table
 from pytest_nki.reporting.page.mutants import surviving_mutants
 from pytest_nki.reporting.page.timelines import timelines
@@ -16,6 +17,7 @@ from pytest_nki.reporting.summary import verdict_of
 # What follows the matrix, by title. A section that comes out empty is left off the page.
 _SECTIONS: dict[str, Callable[[Matrix], str]] = {
     "Mutants": surviving_mutants,
+    "Golden changes": golden_changes,
     "Baseline changes": sections.baseline_changes,
     "Estimated timelines": timelines,
     "Notices": sections.notices,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_nki.core.errors import setup_error
+from pytest_nki.reporting.golden_changes import change_lines, changes_in
 from pytest_nki.reporting.markup import clipped, element, result_title
 from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.mutants import mutants_in, score
@@ -71,6 +72,7 @@ def _blocks(matrix: Matrix) -> Iterator[str]:
         body = element("pre", clipped("\n\n".join(texts), _LONGEST_TEXT))
         yield f"<details><summary>{title}</summary>{body}</details>"
     yield from _rest(len(failures), _MOST_ITEMS)
+    yield from _golden_blocks(matrix)
     yield from _baseline_blocks(matrix)
     yield from _mutant_blocks(matrix)
 
@@ -88,6 +90,21 @@ def _matrix_table(matrix: Matrix) -> str:
         texts = [f"❌ {c}" if c and c.state in FAILING else str(c or "-") for c in cells]
         rows.append([_code(row.name), *texts])
     return _table(["Test", *heads], rows)
+
+
+def _golden_blocks(matrix: Matrix) -> Iterator[str]:
+    if changes := changes_in(matrix):
+        rows = [
+            (
+                _code(change.golden),
+                _code(str(column)),
+                element("pre", clipped("\n".join(change_lines(change)), _LONGEST_TEXT)),
+            )
+            for column, _, change in changes[:_MOST_ITEMS]
+        ]
+        yield "#### Golden changes"
+        yield _table(("Golden", "Ran on", "Change"), rows)
+        yield from _rest(len(changes), _MOST_ITEMS)
 
 
 def _baseline_blocks(matrix: Matrix) -> Iterator[str]:

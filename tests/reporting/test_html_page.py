@@ -87,13 +87,13 @@ def test_the_heat_map_shows_even_one_wrong_element():
 @pytest.mark.parametrize(
     ("shape", "columns", "rows"),
     [((300, 512), [0, 64, 128, 192, 256, 320, 384, 448, 512], [0, 128, 256, 300]),
-     ((3, 100, 2), [0, 2], [0, 128, 256, 300]),
+     ((3, 100, 2), [0, 2], [0, 100, 200, 300]),
      ((100,), [0, 1], [0, 32, 64, 96, 100])],
 )  # fmt: skip
 def test_the_heat_map_has_axes_and_replaces_the_text_map(shape, columns, rows):
     wrong = TileMap.of(np.ones(shape, bool))
     report = "\n   ".join(["all differ", "before", *wrong.lines(), "after"])
-    cell = [wrong.cell_rows, wrong.cell_columns]
+    cell = wrong.cell_shape
     record = MismatchRecord("output", "all differ", report, list(shape), wrong.shares, cell)
     source = html_of(result(outcome="failed", mismatches=[record]))
     assert list(map(int, re.findall(r'class="x">(\d+)<', source))) == columns

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_nki.core.records import MismatchRecord
 from pytest_nki.reporting.markup import element, escape
@@ -16,7 +16,7 @@ _SHADES = 8
 _FAINTEST = 0.3  # one wrong element in a large cell must still show
 
 
-def heat_map_figure(mismatch: MismatchRecord) -> str:
+def heat_map_figure(mismatch: MismatchRecord, marked: str = "wrong") -> str:
     shares, shape = mismatch.heat_map, mismatch.shape
     down, across = len(shares), max(map(len, shares), default=0)
     if not across or len(mismatch.cell_shape) != 2 or min(mismatch.cell_shape) < 1:
@@ -33,11 +33,13 @@ def heat_map_figure(mismatch: MismatchRecord) -> str:
         '<text y="-24">column</text>',
         f'<text transform="translate({12 - _LEFT} {height // 2}) rotate(-90)" class="x">row</text>',
     ]
-    for x, label in _ticks(across, cell_width, cell_columns, columns, _BETWEEN_COLUMN_LABELS):
+    lefts = range(0, across * cell_columns, cell_columns)
+    tops = range(0, down * cell_rows, cell_rows)
+    for x, label in _ticks(lefts, cell_width, columns, _BETWEEN_COLUMN_LABELS):
         parts.append(f'<path d="M{x} 0v-4"/><text x="{x}" y="-8" class="x">{label}</text>')
-    for y, label in _ticks(down, cell_height, cell_rows, rows, _BETWEEN_ROW_LABELS):
+    for y, label in _ticks(mismatch.first_rows or tops, cell_height, rows, _BETWEEN_ROW_LABELS):
         parts.append(f'<path d="M0 {y}h-4"/><text x="-7" y="{y + 4}" class="y">{label}</text>')
-    caption = f"A cell is {cell_rows} x {cell_columns} elements; the redder, the more are wrong."
+    caption = f"A cell is {cell_rows} x {cell_columns} elements; the redder, the more are {marked}."
     if len(shape) > 2:
         caption += f" The leading axes of {shape} are flattened into rows."
     return (
@@ -70,13 +72,13 @@ def _shade(share: float) -> int:
 
 
 def _ticks(
-    cells: int, cell_pixels: int, cell_elements: int, elements: int, gap: int
+    starts: Sequence[int], cell_pixels: int, elements: int, gap: int
 ) -> Iterator[tuple[int, int]]:
     """Pixel and index of the cell edges that have room for a label, and of the far edge."""
-    stride = 1
+    cells, stride = len(starts), 1
     while stride * cell_pixels < gap:
         stride *= 2
     for cell in range(0, cells, stride):
         if cell == 0 or (cells - cell) * cell_pixels >= gap:
-            yield cell * cell_pixels, cell * cell_elements
+            yield cell * cell_pixels, starts[cell]
     yield cells * cell_pixels, elements

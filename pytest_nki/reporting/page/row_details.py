@@ -15,7 +15,7 @@ from pytest_nki.reporting.summary import change_columns
 _LONGEST_TEXT = 20_000
 _MOST_LAUNCHES = 10
 # A mismatch is stored as its terminal report, which draws the heat map in characters.
-_TEXT_MAP = re.compile(r"^ +map\b.*: a cell is .*\n(?: +rows .*\n?)+", re.MULTILINE)
+_TEXT_MAP = re.compile(r"^ +map\b.*: a cell is .*\n(?: +(?:rows |\[).*\n?)+", re.MULTILINE)
 
 
 def row_details(row: Row) -> str:
