@@ -44,7 +44,7 @@ class Log:
         self.triples: list[Any] = []
         self.keeps_all = keeps_all
         # What a DMA moved where skipped rows made that less, by the place of its last triple.
-        self._moved_bytes: dict[int, int] = {}
+        self.moved_bytes: dict[int, int] = {}
         self._folded = 0  # how much of `triples` the lifetimes include
         self._ticks = 0
         self._first_write = self._last_use = np.zeros(0, np.int64)
@@ -62,15 +62,15 @@ class Log:
             elif entry is not None:
                 accesses = entry.reads if number > 0 else entry.writes
                 accesses.append(Access(first, abs(number), last))
-            if entry is not None and place in self._moved_bytes:
-                entry = entry._replace(dma_bytes=self._moved_bytes[place])
+            if entry is not None and place in self.moved_bytes:
+                entry = entry._replace(dma_bytes=self.moved_bytes[place])
         if entry is not None:
             yield entry
 
     def note_moved(self, byte_count: int) -> None:
         """The current DMA skipped some rows, and moved only this much."""
         if self.keeps_all:
-            self._moved_bytes[len(self.triples) // 3 - 1] = byte_count
+            self.moved_bytes[len(self.triples) // 3 - 1] = byte_count
 
     def recent_sites(self) -> list[Site]:
         """Where the last instructions were, the oldest first."""

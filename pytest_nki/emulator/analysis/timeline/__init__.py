@@ -43,7 +43,7 @@ def _add_shares(report: CostReport, timeline: Timeline, table: rates.Rates) -> N
     plans = [(price.plan, count) for price, count in zip(stream.prices, uses, strict=True)]
     core_ns = stream.cores * (rates.LAUNCH_NS + timeline.span)
     operations = sum(plan.matmul_operations * count for plan, count in plans)
-    moved = sum((plan.dma_bytes or 0) * count for plan, count in plans)
+    moved = float(np.array([plan.dma_bytes or 0 for plan, _ in plans])[stream.price] @ stream.moved)
     peak_operations = rates.MULTIPLY_ACCUMULATES_PER_CYCLE * table.ghz["tensor"]
     report.instructions = sum(count for plan, count in plans if plan.engine)
     report.compute_share = operations / (peak_operations * core_ns)

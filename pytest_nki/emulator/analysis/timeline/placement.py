@@ -38,7 +38,8 @@ class Timeline:
 def timeline_of(run: Run) -> Timeline:
     stream = read_stream(run)
     count = len(stream.price)
-    engine, duration = stream.column("engine", np.int64), stream.column("ns")
+    engine = stream.column("engine", np.int64)
+    duration = np.maximum(stream.column("ns") * stream.moved, stream.column("least_ns"))
     _balance_engines(stream, engine, duration)
     _overlap_tiled_matmuls(stream, engine, duration)
 

@@ -21,6 +21,7 @@ class Price:
     cost: Cost | None
     engine: int = NO_ENGINE  # a place in ENGINES
     ns: float = 0.0
+    least_ns: float = 0.0  # however much of a transfer is skipped
     scalar_ns: float = 0.0  # 0: the compiler cannot move it to the Scalar Engine
     load_ns: float = 0.0
     tile: tuple[Hashable, float] | None = None
@@ -51,11 +52,11 @@ def _price_of(plan: Plan, target: Target, rewritten: bool) -> Price:
         rate = table.dma_bytes_per_ns * cost.efficiency
         partition_ns = cost.bytes_per_partition / rate + cost.runs_per_partition * run_ns
         ns = min(cost.partitions, rates.PARTITIONS_PER_DMA_ENGINE) * partition_ns
-        return Price(plan, cost, DMA, max(ns, least))
+        return Price(plan, cost, DMA, max(ns, least), max(least, run_ns))
     if isinstance(cost, Work) and plan.engine in table.ghz:
         ghz = table.ghz[plan.engine]
         scalar_ns = (cost.scalar_cycles or 0.0) / table.ghz["scalar"] if rewritten else 0.0
         engine = ENGINES.index(plan.engine)
         load_ns = cost.load_cycles / ghz
-        return Price(plan, cost, engine, cost.cycles / ghz, scalar_ns, load_ns, cost.tile)
+        return Price(plan, cost, engine, cost.cycles / ghz, 0.0, scalar_ns, load_ns, cost.tile)
     return Price(plan, cost)

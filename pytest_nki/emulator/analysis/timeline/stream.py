@@ -25,6 +25,7 @@ class Stream:
     core: Array
     price: Array
     site: Array
+    moved: Array  # the share of its data that a DMA did not skip
     # For each access.
     instruction: Array
     form: Array
@@ -57,8 +58,14 @@ def read_stream(run: Run) -> Stream:
     waits = np.array([each.wait is not None for each in prices], bool)[plan]
     begins = (numbers[headers] == BEGINS) | waits
     begins[:1] = True
-    owner = (np.cumsum(begins) - 1)[np.cumsum(is_header)[accesses] - 1]
-    starts = headers[begins]
+    owner = (np.cumsum(begins) - 1)[np.cumsum(is_header) - 1]
+    starts, price = headers[begins], plan[begins]
+    moved = np.ones(len(starts))
+    for core in run.cores:
+        first_triple = int(np.searchsorted(cores, core.index))
+        for place, byte_count in core.log.moved_bytes.items():
+            at = owner[first_triple + place]
+            moved[at] = byte_count / (prices[price[at]].plan.dma_bytes or 1)
     sites, site = distinct(lasts[starts].tolist())
     return Stream(
         prices,
@@ -66,9 +73,10 @@ def read_stream(run: Run) -> Stream:
         forms,
         len(run.cores),
         cores[starts],
-        plan[begins],
+        price,
         site,
-        owner,
+        moved,
+        owner[accesses],
         form,
         np.abs(numbers[accesses]),
         lasts[accesses].astype(np.int64),
