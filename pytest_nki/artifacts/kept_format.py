@@ -70,6 +70,7 @@ class KeptMismatch:
     atol: float | None  # None: the default
     equal_nan: bool
     origin: Origin | None  # None: the test computed what it compared
+    has_arrays: bool = True  # False: the run's folder had no room for them
 
 
 @dataclass
@@ -82,6 +83,8 @@ class KeptTest:
     settings: dict[str, Any] = field(default_factory=dict)
     dropped_launches: int = 0
     dropped_mismatches: int = 0
+    # None: a folder from before this was recorded.
+    failed_in_own_code: bool | None = None  # not only in a launch or a comparison that is kept
 
     @property
     def used_compiler(self) -> bool:

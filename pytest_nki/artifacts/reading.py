@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nki.artifacts import kept_format
+from pytest_nki.artifacts.array_store import load_kept_arrays
 from pytest_nki.artifacts.kept_format import KeptLaunch, KeptMismatch, KeptTest
-from pytest_nki.core.array_files import load_arrays
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiSetupError, setup_error
@@ -43,16 +43,16 @@ class KeptFolder:
             manifest["files"] = [self._source(each) for each in manifest["files"]]
         except (KeyError, TypeError, ValueError) as error:
             raise _unreadable(file, f"it is damaged ({error})") from None
-        inputs = load_arrays(self.launch_file(launch, kept_format.INPUTS_FILE))
-        return PackedCall(manifest, inputs.arrays)
+        inputs = load_kept_arrays(self.launch_file(launch, kept_format.INPUTS_FILE))
+        return PackedCall(manifest, inputs)
 
     def outputs(self, launch: KeptLaunch) -> dict[str, Array]:
-        return load_arrays(self.launch_file(launch, kept_format.OUTPUTS_FILE)).arrays
+        return load_kept_arrays(self.launch_file(launch, kept_format.OUTPUTS_FILE))
 
     def compared(self, mismatch: KeptMismatch) -> tuple[Array, Array]:
         """What the test got, and what it expected."""
         file = self.path / kept_format.mismatch_file_name(mismatch.number)
-        arrays = load_arrays(file).arrays
+        arrays = load_kept_arrays(file)
         if arrays.keys() != {"actual", "expected"}:
             raise _unreadable(file, "it does not hold both of the arrays that were compared")
         return arrays["actual"], arrays["expected"]

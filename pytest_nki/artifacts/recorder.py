@@ -12,6 +12,7 @@ from pytest_nki.artifacts.kept_format import KeptMismatch, Origin
 from pytest_nki.artifacts.launch_slot import LaunchSlot
 from pytest_nki.artifacts.outputs import follow, origin_of_copy, origin_of_view, same_bits
 from pytest_nki.artifacts.run_folder import RunFolder
+from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.text import plural
@@ -38,6 +39,7 @@ class Recorder:
         self._launch_count = 0
         self._mismatch_count = 0
         self._writer: TestWriter | None = None
+        self.failed_in_own_code = False  # so a replay that passes does not show that it is mended
 
     @property
     def folder(self) -> Path:
@@ -46,6 +48,19 @@ class Recorder:
         if self._folder is None:
             self._folder = self._run.new_test_folder(self._name, self._test_id)
         return self._folder
+
+    @property
+    def ran_out_of_room(self) -> bool:
+        return self._writer is not None and bool(self._writer.left_out)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the launches' arrays that are in memory."""
+        return sum(slot.size for slot in self._slots)
+
+    def has_launch_with(self, fault: Diagnostic) -> bool:
+        records = [slot.record for slot in self._slots if slot.record]
+        return any(each is fault for record in records for each in record.diagnostics)
 
     def next_launch(self) -> LaunchSlot:
         self._make_room()
@@ -76,11 +91,19 @@ class Recorder:
 
         slots, mismatches = self._slots, self._mismatches
         self._slots, self._mismatches = [], []
-        self._writer = writer = self._writer or TestWriter(self.folder, self._test_id)
+        self._writer = writer = self._writer or TestWriter(
+            self.folder, self._test_id, self._run.arrays
+        )
         with self._run.writing():
             try:
                 writer.add(slots, mismatches)
-                writer.finish(report_text, failed, self._launch_count, self._mismatch_count)
+                writer.finish(
+                    report_text,
+                    failed,
+                    self.failed_in_own_code,
+                    self._launch_count,
+                    self._mismatch_count,
+                )
             finally:
                 writer.take_inventory(self._launch_folders.values())
         return self.folder

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pytest_nki.artifacts import array_store
 from pytest_nki.artifacts.inventory import remove_inventoried
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiSetupError, setup_error
@@ -42,6 +43,12 @@ class RunFolder:
             with self.writing():
                 self._path = self._join_or_create()
         return self._path
+
+    @property
+    def arrays(self) -> array_store.ArrayStore:
+        """Whoever asks to keep everything gets everything."""
+        limit = None if self._on_request else array_store.MAX_RUN_BYTES
+        return array_store.ArrayStore(self.path, limit)
 
     def new_test_folder(self, name: str, test_id: str) -> Path:
         """A folder that no other test has, named after the test."""
@@ -164,6 +171,7 @@ def _prune(oldest_first: list[Path]) -> None:
 
 
 def _remove_if_empty(path: Path) -> None:
+    array_store.remove_pool(path)
     if set(os.listdir(path)) <= {_RUN_FILE, _IGNORE_FILE}:
         (path / _RUN_FILE).unlink()
         (path / _IGNORE_FILE).unlink(missing_ok=True)

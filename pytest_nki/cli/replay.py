@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_nki.artifacts.kept_format import SOURCE_FOLDER, SOURCE_SUFFIX
@@ -127,11 +128,28 @@ def _replay(replayer: Replayer, *, debug: bool) -> int:
         launches.append(replayer.replay(kept))
         outcomes.append(_show(judge_launch(launches[-1], replayer.could_recur)))
     outcomes += map(_show, judge_comparisons(replayer.folder, launches))
+    if max(outcomes) is Outcome.CLEAN and test.failed and not _shows_the_failure(replayer):
+        first = test.launches[-1].backend
+        summary = f"the test failed on {first}, and here it passes even with the kept source"
+        outcomes.append(_show(Finding(Outcome.UNKNOWN, f"{summary}; try --backend={first}")))
     if debug and (runnable := [each for each in launches if not _cannot_run(each)]):
         replayer.debug(next((each for each in runnable if each.errors), runnable[-1]))
     status, word = _CONCLUSIONS[max(outcomes)]
     print(f"\nreplay: {'cannot run' if all(map(_cannot_run, launches)) else word}")
     return status
+
+
+def _shows_the_failure(replayer: Replayer) -> bool:
+    """A pass on another back end means nothing, unless the kernel as it was fails there too."""
+    kept = replayer.folder.test.launches
+    if all(replayer.runner.device(each.device).backend == each.backend for each in kept):
+        return True
+    if replayer.current_root is None:
+        return False
+    launches = list(map(replace(replayer, current_root=None).replay, kept))
+    findings = [judge_launch(launch, replayer.could_recur) for launch in launches]
+    findings += judge_comparisons(replayer.folder, launches)
+    return any(finding.outcome is Outcome.FAILS for finding in findings)
 
 
 def _cannot_run(launch: Replayed) -> bool:

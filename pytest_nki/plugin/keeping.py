@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from pytest_nki.artifacts.array_store import no_room
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.text import plural
@@ -37,18 +38,22 @@ def announce_folder(state: ItemState, error: NkiError | None) -> list[str]:
 
 
 def keep_or_discard(state: ItemState, report: pytest.TestReport) -> None:
-    record = state.record
+    record, recorder = state.record, state.log.recorder
+    if report.when == "call" and (state.errors.last or not report.passed):
+        state.run.garbage_bytes += recorder.size
     on_request = (
         report.when == "teardown" and state.settings.keep_artifacts and state.record.launches
     )
     if (report.failed and _worth_keeping(state)) or (on_request and not record.artifacts):
         text = report.longreprtext if report.failed else f"{record.outcome} {record.reason}"
         try:
-            record.artifacts = display_path(state.log.recorder.keep(text, failed=report.failed))
+            record.artifacts = display_path(recorder.keep(text, failed=report.failed))
         except NkiError as error:
             state.notice(error.diagnostics[0].headline)
+        if recorder.ran_out_of_room:
+            state.notice(f"arrays were left out of some kept folders, as {no_room()}")
     elif report.when == "teardown" and not record.artifacts:
-        state.log.recorder.discard()
+        recorder.discard()
 
 
 def _worth_keeping(state: ItemState) -> bool:

@@ -53,6 +53,7 @@ class PhaseOutcome:
             reason = verdict.reason
         if report.failed:
             self._explain(report)
+            state.log.recorder.failed_in_own_code |= not self._can_be_replayed()
         is_excused = isinstance(self._raised, _SKIPS) or (verdict and verdict.outcome == "xfailed")
         state.has_failed |= report.failed or not (self._raised is None or is_excused)
         _note_phase(state.record, report, reason, self._raised)
@@ -229,6 +230,16 @@ class PhaseOutcome:
             fails = self._verdict.outcome == "failed"
         is_certain = self._verdict is not None and self._verdict.beats_xfail
         return fails and (is_certain or self._state.item.get_closest_marker("xfail") is None)
+
+    def _can_be_replayed(self) -> bool:
+        """Whether all that failed the phase is a launch or a comparison that its folder keeps."""
+        from pytest_nki.regression.assertion import is_mismatch_of_values
+
+        if self._state.markers.expectations:
+            return False
+        if self._error is not None:
+            return self._state.log.recorder.has_launch_with(self._error.diagnostics[0])
+        return is_mismatch_of_values(self._raised)
 
     def _explain(self, report: pytest.TestReport) -> None:
         for earlier in dict.fromkeys([self._hidden, self._host_fault]):

@@ -1,5 +1,6 @@
 """Finds the state of the run and of a test, and makes each on first use."""
 
+import gc
 from collections.abc import Generator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
@@ -13,6 +14,8 @@ from pytest_nki.plugin.run_state import RunState
 
 if TYPE_CHECKING:
     from pytest_nki.plugin.item_state import ItemState
+
+_MOST_GARBAGE = 64 * 1024**2
 
 
 def run_of(config: pytest.Config) -> RunState:
@@ -36,7 +39,7 @@ def configure_run(run: RunState) -> None:
     run.check_settings()
     if run.opted_in:
         plugins.register(run.xla)
-    for plugin in (run, _TestPhases(config), RunChecks(run)):
+    for plugin in (run, _TestPhases(run), RunChecks(run)):
         plugins.register(plugin)
     reports.register(config, run.settings)
     golden_ledger.register(run)
@@ -73,8 +76,9 @@ class _CurrentCaller:
 
 
 class _TestPhases:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._config = run.config
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -89,3 +93,7 @@ class _TestPhases:
     def pytest_runtest_logfinish(self) -> None:
         if keys.CURRENT_ITEM in self._config.stash:
             del self._config.stash[keys.CURRENT_ITEM]
+        # A traceback and its frames form a cycle, and the collector counts objects, not bytes.
+        if self._run.garbage_bytes > _MOST_GARBAGE:
+            self._run.garbage_bytes = 0
+            gc.collect()

@@ -6,6 +6,8 @@ from pytest_nki.core.errors import NkiWarning
 from pytest_nki.core.launcher import current_launcher
 from pytest_nki.regression.comparison import Comparison, compare
 
+_ONLY_VALUES_DIFFER = "_nki_only_values_differ"
+
 
 def assert_close(
     actual: object,
@@ -50,4 +52,11 @@ def enforce(comparison: Comparison, footer: str = "") -> None:
                     f"\n   second opinion: {second_opinion(mismatch, emulate)}"
                 )
             launcher.note_mismatch(mismatch)
-    raise AssertionError(comparison.report + footer)
+    failure = AssertionError(comparison.report + footer)
+    vars(failure)[_ONLY_VALUES_DIFFER] = not comparison.misfits
+    raise failure
+
+
+def is_mismatch_of_values(error: BaseException | None) -> bool:
+    """Whether a comparison raised this, and the mismatches that it noted are all that it found."""
+    return bool(getattr(error, _ONLY_VALUES_DIFFER, False))

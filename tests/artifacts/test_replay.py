@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_nki.artifacts import array_store
 from pytest_nki.cli.main import main
 
 KERNELS = """\
@@ -125,9 +126,92 @@ def test_the_kept_source_fails_and_the_fixed_source_is_clean(keep, replay, pytes
     assert (status, output.splitlines()[-1]) == (0, "replay: clean")
 
 
-def test_a_failure_in_the_tests_own_code_is_not_claimed(keep, replay):
-    status, output = replay(keep("assert np.allclose(nki_run(double, X), 2 * X)"))
-    assert (status, "failed in its own code, which replay does not run" in output) == (0, True)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "assert np.allclose(nki_run(double, X), 2 * X)",
+        "nki_run(double, X); assert_close(None, X)",
+        "assert_close(nki_run(double, X), (X, X))",
+        "assert_close({'y': nki_run(double, X)}, {'y': 2 * X, 'absent': X})",
+        f"with pytest.raises(Exception): {FAULT}\nassert False",
+        f"with pytest.raises(AssertionError): {MISMATCH}\nassert False",
+    ],
+)
+def test_a_failure_that_replay_does_not_check_is_never_clean(keep, replay, pytester, body):
+    folder = keep(body)
+    fix(pytester)
+    status, output = replay(folder, "--source=current")
+    assert (status, output.splitlines()[-1]) == (2, "replay: cannot tell")
+    assert "failed in its own code, which replay does not run" in output
+
+
+def test_a_pass_against_a_reference_that_has_changed_is_not_clean(keep, replay, pytester):
+    folder = keep("assert_close(nki_run(double, X), nki_run(double, 2 * X) / 3)")
+    fix(pytester)
+    status, output = replay(folder, "--source=current")
+    assert (status, "launch 2 gives other outputs" in output) == (2, True)
+
+
+@pytest.mark.parametrize(("body", "status"), [(MISMATCH, 0), ("double(X, Mode.scaled)", 2)])
+def test_a_fix_shows_on_another_back_end_only_if_the_failure_does(
+    keep, replay, pytester, body, status
+):
+    folder = keep(body, "--nki-keep-artifacts")
+    record = json.loads((folder / "test.json").read_text()) | {"failed": True}
+    fault = [{"code": "NRT_EXEC_OOB", "message": "on the device"}] * (body != MISMATCH)
+    record["launches"][0] |= {"backend": "neuron", "diagnostics": fault}
+    (folder / "test.json").write_text(json.dumps(record))
+    assert replay(folder, "--backend=emulator")[0] != 0
+    fix(pytester)
+    assert replay(folder, "--backend=emulator", "--source=current")[0] == status
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    monkeypatch.setattr(array_store, "SMALLEST_SHARED", 100_000)
+    monkeypatch.setattr(array_store, "MAX_RUN_BYTES", 1024**2)
+
+
+def keep_ten(pytester, table, *options):
+    pytester.makepyfile(kernels=KERNELS)
+    pytester.makepyfile(
+        test_it=f"""
+        import numpy as np, pytest, kernels
+
+        @pytest.mark.parametrize("n", range(10))
+        def test_it(n):
+            kernels.gather({table}, np.int32([[n], [10**6]]))
+        """
+    )
+    result = pytester.runpytest("--nki-device=trn2", "--nki-backend=emulator", *options)
+    folders = sorted(pytester.path.glob("nki-artifacts/run-1/test_it*"))
+    files = {each.stat().st_ino: each.stat().st_size for each in folders[0].parent.rglob("*.npz")}
+    return result, folders, sum(files.values())
+
+
+def test_a_large_array_is_stored_once_and_each_folder_is_whole(
+    small_limits, pytester, replay, tmp_path
+):
+    _, folders, size = keep_ten(pytester, "np.ones((16384, 4), np.float32)")
+    assert 256 * 1024 < size < 2 * 256 * 1024
+    alone = shutil.copytree(folders[7], tmp_path / "alone", symlinks=True)
+    assert not (folders[0].parent / ".arrays").exists()
+    shutil.rmtree(folders[0].parent)
+    status, output = replay(alone)
+    assert (status, "float32[16384, 4]" in output) == (1, True)
+
+
+def test_a_run_past_its_limit_says_what_it_left_out(small_limits, pytester, replay):
+    result, folders, size = keep_ten(pytester, "np.full((16384, 4), n, np.float32)")
+    assert size < 1024**2
+    result.stdout.fnmatch_lines(["*left out*limit of 1 MiB; --nki-keep-artifacts lifts*"])
+    assert "not kept: the arrays of launch 1" in (folders[9] / "report.txt").read_text()
+    assert [replay(folders[n])[0] for n in (0, 9)] == [1, 2]
+
+
+def test_asking_to_keep_everything_lifts_the_limit(small_limits, pytester):
+    table = "np.full((16384, 4), n, np.float32)"
+    assert keep_ten(pytester, table, "--nki-keep-artifacts")[2] > 10 * 256 * 1024
 
 
 def test_a_value_that_the_test_computed_is_judged_by_the_outputs(keep, replay, pytester):

@@ -70,3 +70,31 @@ def test_a_replay_with_another_fault_is_not_called_reproduced(project, pytester,
     kernels.write_text(kernels.read_text().replace("nl.load(rows)", "nl.load(rows[0:3, :])"))
     assert main(["replay", "nki-artifacts/run-1/test_faults", "--source=current"]) == 1
     assert capsys.readouterr().out.endswith("replay: fails, but in another way\n")
+
+
+def test_expected_faults_do_not_hold_on_to_their_arrays(project):
+    tests = """
+        import gc, weakref
+        from pytest_nki.plugin import states
+
+        states._MOST_GARBAGE = 4 * 1024**2
+        tables = []
+
+        @pytest.fixture(autouse=True, scope="module")
+        def no_automatic_collection():
+            gc.disable()
+            yield
+            gc.enable()
+
+        @nki_expect_oob
+        @pytest.mark.parametrize("n", range(6))
+        def test_faults(n):
+            table = np.ones((2**17, 4), np.float32)
+            tables.append(weakref.ref(table))
+            gather(table, BAD + 2**20)
+
+        def test_memory():
+            assert sum(table() is not None for table in tables) <= 2
+    """
+    # In this process, pytester's own record of the hooks would hold every traceback.
+    project(tests, subprocess=True).assert_outcomes(xfailed=6, passed=1)

@@ -9,6 +9,7 @@ from pytest_nki.artifacts.outputs import follow, same_bits
 from pytest_nki.artifacts.reading import KeptFolder
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array
+from pytest_nki.core.text import plural
 from pytest_nki.regression.comparison import compare
 
 
@@ -68,18 +69,23 @@ def judge_comparisons(folder: KeptFolder, launches: Sequence[Replayed]) -> Itera
     for mismatch in test.mismatches:
         yield _judge_mismatch(folder, mismatch, launches)
     faulted = any(_errors(each.diagnostics) or not each.finished for each in test.launches)
-    if test.failed and not test.mismatches and not faulted:
+    if test.failed_in_own_code or (test.failed and not test.mismatches and not faulted):
         yield Finding(
-            Outcome.CLEAN,
+            Outcome.UNKNOWN,
             "the test failed in its own code, which replay does not run: see report.txt",
-            "only a comparison by assert_close or nki_golden can be replayed",
+            "only a fault, or values that differ in assert_close or nki_golden, can be replayed",
         )
+    if test.failed and test.dropped_mismatches:
+        dropped = plural(test.dropped_mismatches, "earlier mismatch", "earlier mismatches")
+        yield Finding(Outcome.UNKNOWN, f"not kept, and so not checked: {dropped}")
 
 
 def _judge_mismatch(
     folder: KeptFolder, mismatch: KeptMismatch, launches: Sequence[Replayed]
 ) -> Finding:
     name, origin = f"the comparison of {mismatch.label}", mismatch.origin
+    if not mismatch.has_arrays:
+        return Finding(Outcome.UNKNOWN, f"{name} failed, but its arrays were left out")
     actual, expected = folder.compared(mismatch)
 
     def compared(array: Array) -> str:
@@ -107,6 +113,12 @@ def _judge_mismatch(
     if any(not each.same_outputs for each in earlier) and report:
         summary = f"{name} fails on the kept inputs, but an earlier launch now gives other outputs"
         return Finding(Outcome.UNKNOWN, f"{summary}; run the test to find out", report)
+    checked = {each.origin.launch for each in folder.test.mismatches if each.origin}
+    # Its inputs, or the expected values, may have come from one of these.
+    changed = [e.kept.number for e in launches if not (e.same_outputs or e.kept.number in checked)]
+    if changed and not report:
+        summary = f"{name} passes on the kept arrays, but launch {changed[0]} gives other outputs"
+        return Finding(Outcome.UNKNOWN, f"{summary} than it did; run the test to find out")
     if not report:
         return Finding(Outcome.CLEAN, f"{name} now passes")
     values = "the same" if same_bits(fresh, actual) else "other"
