@@ -93,6 +93,14 @@ class Runner:
             check_launch(launch)
         except NkiError as error:
             return LaunchResult(diagnostics=error.diagnostics)
+        if launch.settings.cost:
+            from pytest_nki.backends.costs import run_with_cost
+
+            return run_with_cost(self._run_checked, self.backend("emulator"), launch)
+        return self._run_checked(launch)
+
+    def _run_checked(self, launch: Launch) -> LaunchResult:
+        __tracebackhide__ = True
         if launch.kernel is None:
             return self._run_on(launch.device.backend, launch)
         if self.settings.compile_only:
@@ -112,6 +120,7 @@ class Runner:
         result = self._run_on(launch.device.backend, replace(launch, compiled=None))
         result.compiled, result.neff = compiled.compiled, compiled.neff
         result.neff_cached = compiled.neff_cached
+        result.compiler_estimate_us = compiled.compiler_estimate_us
         result.diagnostics += compiled.warnings
         result.notices += compiled.notices
         result.versions = compiled.versions | result.versions
