@@ -1,4 +1,8 @@
-"""On hardware, which does not look for these codes, each test is skipped with that reason."""
+"""On hardware, which does not look for these codes, each test is skipped with that reason.
+
+Of all the example kernels, only these have mutants that survive ``--nki-mutate``. Their tests check
+the fault and no output, so they rightly ignore a change that leaves the fault in place.
+"""
 
 from example_kernels import bugs
 from pytest_nki import nki_devices, nki_expect_error
