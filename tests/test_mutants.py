@@ -71,7 +71,7 @@ CATCHERS = [
     (r"drop `nisa", "uninitialized-read"),
     (r"swap `stationary` and `moving`", "tile-shape"),
     # These sums go on to be the operand of a tensor_scalar, which must be float32.
-    (r"(softmax|norm): narrow", "wrong-dtype"),
+    (r"(softmax|rmsnorm): narrow|narrow `minus_mean`", "wrong-dtype"),
     # On Trn2, the Scalar Engine's reduction can only add.
     (r"reduce_op from .* @ nisa.activation_reduce", "unsupported-on-device"),
     # What is left computes the wrong numbers, and breaks no rule in doing so.
