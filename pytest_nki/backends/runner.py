@@ -101,7 +101,7 @@ class Runner:
 
     def _run_checked(self, launch: Launch) -> LaunchResult:
         __tracebackhide__ = True
-        if launch.kernel is None:
+        if launch.kernel is None or launch.trace:
             return self._run_on(launch.device.backend, launch)
         if self.settings.compile_only:
             return self._run_on("neuron", replace(launch, mode="compile"))

@@ -11,6 +11,7 @@ from pytest_nki.core.estimate import CostReport
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.settings import LaunchOptions, Settings
+from pytest_nki.core.traces import Budget
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,6 +44,7 @@ class Launch:
     compiled: object = None  # the `compiled` of an earlier result for the same kernel and shapes
     test_id: str = ""
     progress: Callable[[str], None] = _stay_silent  # tells the user about a long wait
+    trace: Budget | None = None  # asks the emulator for the result's `recording`
     repetition: int = 0  # counts from 0, under nki_options(repeat=N)
 
     @property
@@ -108,6 +110,7 @@ class LaunchResult:
     core: str = ""  # "nd0:nc0"
     versions: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)  # for the summary: how to view a profile
+    recording: Any = None  # of a traced launch; it answers questions about its values
     # Built on demand, since most launches pass and are never kept.
     history: Callable[[], list[str]] = list  # the last instructions executed, oldest first
     fault_operands: "dict[str, np.ndarray[Any, Any]]" = field(default_factory=dict)

@@ -67,6 +67,12 @@ class RemoteCaller:
         returned = {name: packed.arrays[same] for name, same in reply.data["arguments"].items()}
         return unpack_value(PackedCall(reply.data["manifest"], {**reply.arrays, **returned}))
 
+    def ask_again(self, request: Message) -> Message:
+        """A request about something that an earlier call left in the worker."""
+        if not (self._worker and self._worker.running):
+            raise setup_error("worker-crash", f"the {self._role}'s process has ended")
+        return self._ask(self._worker, request, None)
+
     def _ask(self, worker: Worker, request: Message, timeout: float | None) -> Message:
         try:
             reply = worker.ask(request, timeout)

@@ -104,7 +104,16 @@ def read_as(name: str, operand: Any, dst: Operand) -> Value:
         return step(ELEMENTWISE, partial(cast, dtype=dst.numpy_dtype), read_floats(operand))
     if dst.dtype.is_integer and isinstance(operand, (int, np.integer)):
         return given(np.array(int(operand) % 2**32).astype(dst.numpy_dtype))
-    return given(cast(np.array(constant(name, operand, "a number or a tile")), dst.numpy_dtype))
+    return given_as(constant(name, operand, "a number or a tile"), dst)
+
+
+def given_as(number: Any, dst: Operand) -> Value:
+    """A constant, cast to the dtype of ``dst`` by way of float32."""
+    wide = np.array(number, np.float32)
+    place = given(cast(wide, dst.numpy_dtype))
+    if dst.dtype.is_float and dst.itemsize < 4:
+        draft().unrounded[place] = wide
+    return place
 
 
 def read_bits(name: str, tile: Operand) -> Value:

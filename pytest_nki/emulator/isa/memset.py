@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pytest_nki.emulator import enums
-from pytest_nki.emulator.arithmetic.casts import cast
 from pytest_nki.emulator.isa import costs
+from pytest_nki.emulator.isa.lanes import given_as
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, given, runs_on, takes, write
 from pytest_nki.emulator.rules.operands import check_member, check_tiles
@@ -50,5 +50,5 @@ def memset(
                 "pass an integer",
                 legacy=False,
             )
-        write(dst, given(cast(np.array(value, np.float32), dtype.dtype)))
+        write(dst, given_as(value, dst))
     takes(costs.memset, value == 0, dst)

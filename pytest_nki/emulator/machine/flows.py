@@ -1,7 +1,8 @@
 """Flows: which input elements each element of a step's result depends on.
 
 ``forward`` carries marks of garbage along with the values. It is called only where there are
-some, so a step without garbage costs its arithmetic alone.
+some, so a step without garbage costs its arithmetic alone. ``backward`` serves the analysis of a
+trace, and asks which inputs some elements of the result came from.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.sanitizers.definedness import (
     Undefined,
     contracted,
@@ -19,9 +21,13 @@ from pytest_nki.emulator.sanitizers.definedness import (
     scanned,
     selected,
 )
+from pytest_nki.emulator.state.run import current_core
 
 Function = Callable[..., Any]
 Marked = tuple[Any, Undefined]  # values, and the marks of those that are garbage
+Shapes = Sequence[tuple[int, ...]]
+Known = Sequence[Any]  # the inputs that are conditions or positions, and None for the others
+Masks = Sequence[Array | None]
 
 
 class Flow:
@@ -30,6 +36,29 @@ class Flow:
     ) -> Marked:
         """The step's result. Its marks need only broadcast to it."""
         raise NotImplementedError
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        """A mask for each input. Unless a flow knows better, inputs that fit are element-wise."""
+        return [merged_to(wanted, shape) for shape in shapes]
+
+
+def _having_hidden(values: Array, plain: Array) -> Array:
+    """A playback knows no garbage, so a tape must hold results that hiding it has changed."""
+    core = current_core()
+    if core.run.recorder and not np.isfinite(plain).all():
+        core.run.recorder.hid_garbage(core, values)
+    return values
+
+
+def merged_to(mask: Array, shape: tuple[int, ...]) -> Array:
+    """Undo a broadcast from ``shape``. If there can have been none, every element is marked."""
+    extra = mask.ndim - len(shape)
+    if mask.shape == shape:
+        return mask
+    if extra < 0 or any(size not in (1, mask.shape[extra + at]) for at, size in enumerate(shape)):
+        return np.broadcast_to(mask.any(), shape)
+    axes = (*range(extra), *(extra + at for at, size in enumerate(shape) if size == 1))
+    return np.asarray(mask.any(axis=axes)).reshape(shape)
 
 
 class Elementwise(Flow):
@@ -52,7 +81,7 @@ class Product(Elementwise):
         assert undefined is not None
         # The garbage that a zero hides may have become inf or NaN on its way here.
         hidden = (either(marks[0], marks[1]) != 0) & (undefined == 0)
-        return np.where(hidden, values.dtype.type(0), values), undefined
+        return _having_hidden(np.where(hidden, values.dtype.type(0), values), values), undefined
 
 
 class Select(Flow):
@@ -63,6 +92,11 @@ class Select(Flow):
     ) -> Marked:
         chosen = selected(np.asarray(inputs[0] != 0), marks[1], marks[2])
         return function(*inputs), either(marks[0], chosen)
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        chosen = np.asarray(known[0] != 0)
+        masks = wanted, wanted & chosen, wanted & ~chosen
+        return [merged_to(mask, shape) for mask, shape in zip(masks, shapes, strict=True)]
 
 
 class Move(Flow):
@@ -76,6 +110,18 @@ class Move(Flow):
     ) -> Marked:
         taken = None if marks[0] is None else function(marks[0], *inputs[1:])
         return function(*inputs), either(None, taken, *marks[1:])
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        mask = np.zeros(shapes[0], bool)
+        moved = function(mask, *known[1:])
+        if moved.base is mask and moved.flags.writeable:
+            np.copyto(moved, True, where=wanted)
+        else:
+            # Counted from 1, since the function may pad with zeros.
+            numbers = np.arange(1, mask.size + 1, dtype=np.int32).reshape(mask.shape)
+            sources = function(numbers, *known[1:])[wanted]
+            mask.reshape(-1)[sources[sources > 0] - 1] = True
+        return [mask, *(merged_to(wanted, shape) for shape in shapes[1:])]
 
 
 @dataclass(frozen=True)
@@ -91,8 +137,13 @@ class Reduce(Flow):
         assert undefined is not None
         if self.zero_decides:
             has_zero = ((inputs[0] == 0) & (marks[0] == 0)).any(axis=-1)
+            plain = values.copy()
             values[has_zero] = undefined[has_zero] = 0
+            _having_hidden(values, plain)
         return values, undefined
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        return [np.broadcast_to(wanted.reshape(*shapes[0][:-1], 1), shapes[0])]
 
 
 class Scan(Flow):
@@ -102,6 +153,10 @@ class Scan(Flow):
         self, function: Function, inputs: Sequence[Any], marks: Sequence[Undefined]
     ) -> Marked:
         return function(*inputs), either(scanned(marks[0]), marks[1])
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        so_far = np.logical_or.accumulate(wanted[..., ::-1], axis=-1)[..., ::-1]
+        return [merged_to(so_far, shape) for shape in shapes]
 
 
 class Contract(Flow):
@@ -117,8 +172,12 @@ class Contract(Flow):
                 each if its_marks is None else np.where(its_marks, each.dtype.type(0), each)
                 for each, its_marks in zip(inputs, marks, strict=True)
             )
-            values = np.where(undefined != 0, values, function(*cleared))
+            values = _having_hidden(np.where(undefined != 0, values, function(*cleared)), values)
         return values, undefined
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        left, right = shapes
+        return [np.broadcast_to(wanted.any(1), left), np.broadcast_to(wanted.any(0), right)]
 
 
 @dataclass(frozen=True)
@@ -139,6 +198,15 @@ class Opaque(Flow):
             return values, self.spread(inputs, marks, values)
         axis = None if self.across_partitions else -1
         return values, either(None, *(reduced(each, axis) for each in marks))
+
+    def backward(self, function: Function, shapes: Shapes, known: Known, wanted: Array) -> Masks:
+        rows = wanted.reshape(len(wanted), -1).any(axis=1)
+        return [
+            np.broadcast_to(rows.reshape(-1, *[1] * (len(shape) - 1)), shape)
+            if not self.across_partitions and shape[:1] == rows.shape
+            else np.ones(shape, bool)
+            for shape in shapes
+        ]
 
 
 class Inspect(Flow):

@@ -37,6 +37,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     reads: list[Form] = field(default_factory=list)
     writes: list[Form] = field(default_factory=list)
+    unrounded: dict[Value, Any] = field(default_factory=dict)  # constants, before their cast
     returns: Value = ABSENT
     makes_garbage: bool = False
     dma_bytes: int | None = None  # as they are read; None: it is no transfer

@@ -65,6 +65,7 @@ class Run(_Extensible):
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
         self.skipped_code = False  # a `while` on a register ran no times, so its stores are unknown
         self.fault_operands: dict[str, Array] = {}
+        self.recorder: Any = None  # makes the tape of a traced launch
         self.history_at_fault: list[tuple[int, Call | Site]] | None = None
 
     def site_of(self, frame: FrameType) -> Site:
