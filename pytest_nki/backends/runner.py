@@ -140,7 +140,8 @@ class Runner:
                 known = self._unusable[launch.device.name].diagnostics
                 raise NkiSetupError(*copy.deepcopy(known))
             backend = self.backend(name)
-            if launch.kernel and launch.kernel.ranks and not getattr(backend, "runs_ranks", False):
+            runs_ranks = name in BUILT_IN or getattr(backend, "runs_ranks", False)
+            if launch.kernel and launch.kernel.ranks and not runs_ranks:
                 raise setup_error("backend-unavailable", f"the {name} back end runs only one rank")
             if executes and launch.options.repeat > 1:
                 from pytest_nki.backends.repeats import run_repeatedly

@@ -28,7 +28,6 @@ _INDIRECT = re.compile(r"indirect|oob_mode|vector_offset|scalar_offset", re.IGNO
 
 class SimulatorBackend:
     name = "simulator"
-    runs_ranks = True
 
     def __init__(self) -> None:
         self._sdk = Sdk()

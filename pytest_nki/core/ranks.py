@@ -116,16 +116,23 @@ def _shown(value: Any) -> str:
     return describe_tensor(value.shape, value.dtype) if is_tensor else f"{value!r:.80}"
 
 
-def check_writes_apart(launch: Launch, written: Iterable[Mapping[str, Array]]) -> None:
-    """Each rank has its own memory, so one array cannot take the writes of two."""
-    writer: dict[int, int] = {}
-    for rank, arrays in enumerate(written):
-        for name, array in arrays.items():
-            first = writer.setdefault(array.__array_interface__["data"][0], rank)
-            if first != rank and array.size:
-                raise setup_error(
-                    "bad-argument",
-                    f"{launch.name} writes to `{name}`, and ranks {first} and {rank} were given "
-                    "the same array",
-                    "give each rank its own copy",
-                )
+def check_writes_apart(launch: Launch, written: Sequence[Iterable[Array]]) -> None:
+    """Each rank has memory of its own, so what one writes cannot be another's argument too."""
+    __tracebackhide__ = True
+    ids = [set(map(id, arrays)) for arrays in written]
+    if not any(ids):
+        return
+    leaves = [
+        {name: leaf for each in arguments.items() for name, leaf in named_leaves(*each[::-1])}
+        for arguments in launch.kwargs.values()
+    ]
+    for rank, own in enumerate(leaves):
+        for name in (name for name, leaf in own.items() if id(leaf) in ids[rank]):
+            for other, theirs in enumerate(leaves):
+                if other != rank and np.shares_memory(own[name], theirs[name]):
+                    raise setup_error(
+                        "bad-argument",
+                        f"{launch.name} writes to `{name}`, and ranks {rank} and {other} were "
+                        "given the same array",
+                        "give each rank its own copy",
+                    )

@@ -8,17 +8,22 @@ import numpy as np
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.ranks import check_writes_apart, launch_of_rank, rank_count
 from pytest_nki.emulator import NKI_VERSION
 from pytest_nki.emulator.analysis.counts import counts_of
 from pytest_nki.emulator.analysis.liveness import check_pressure
-from pytest_nki.emulator.api.arguments import Arguments
+from pytest_nki.emulator.analysis.ranks import merged
+from pytest_nki.emulator.api.arguments import Arguments, Input
 from pytest_nki.emulator.api.results import as_arrays, returned_tensors
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.machine.exceptions import diagnose, trim_traceback
 from pytest_nki.emulator.machine.executor import plans_for
-from pytest_nki.emulator.machine.schedule import Schedule
+from pytest_nki.emulator.machine.meetings import Meetings
+from pytest_nki.emulator.machine.schedule import BeforeExit, Schedule
 from pytest_nki.emulator.machine.watchdog import TimeUp, Watchdog
+from pytest_nki.emulator.rules.collectives import check_untouched
 from pytest_nki.emulator.sanitizers import overlap, races
+from pytest_nki.emulator.sanitizers.definedness import Origins
 from pytest_nki.emulator.sanitizers.outputs import check_output
 from pytest_nki.emulator.state.findings import Stop, ranked_findings
 from pytest_nki.emulator.state.history import freeze_history, history_of
@@ -54,60 +59,132 @@ def _tensor_type(kernel: Kernel) -> type[NkiTensor]:
 
 
 class _Execution:
+    """A launch: its ranks, of which a plain launch has one, and the clock that they share."""
+
     def __init__(self, launch: Launch) -> None:
-        assert launch.kernel is not None
-        self._function = launch.kernel.function
-        self._run = run = Run(launch)
-        tensor_type, plans = _tensor_type(launch.kernel), plans_for(launch)
-        run.cores += [Core(run, index, plans, tensor_type) for index in range(run.lnc)]
-        self._arguments = Arguments(run.cores[0], self._function)
-        self._watchdog = Watchdog(launch.options.timeout)
-        self._result = LaunchResult(versions={"emulated nki": NKI_VERSION})
-        self._returned: dict[int, Any] = {}
+        self._launch = launch
+        self._watchdog = watchdog = Watchdog(launch.options.timeout)
+        count = rank_count(launch)
+        runs = [Run(launch_of_rank(launch, rank), rank, count) for rank in range(count)]
+        for run in runs[1:]:
+            run.share(Meetings, runs[0].part(Meetings))
+            run.share(Origins, runs[0].part(Origins))
+            run.share(Schedule, runs[0].part(Schedule))
+        self._ranks = [_Rank(run, watchdog) for run in runs or [Run(launch)]]
 
     def result(self) -> LaunchResult:
         __tracebackhide__ = True
-        run, result = self._run, self._result
+        ranks = self._ranks
         try:
-            try:
-                if run.lnc == 1:
-                    self._run_core(run.cores[0])
-                else:
-                    run.part(Schedule).run(run.cores, self._run_core, self._watchdog)
-            finally:
-                self._watchdog.close()
-            if len(self._returned) == run.lnc:
-                self._guarded(run.cores[0], self._finish)
-            result.diagnostics = ranked_findings(run)
-            result.history = history_of(run)
-            result.fault_operands = run.fault_operands
-            return result
+            self._run_kernels()
+            # After another error, what the outputs lack is most likely its consequence.
+            is_sound = not any(rank.failed for rank in ranks)
+            for rank in ranks:
+                rank.check(with_outputs=is_sound)
+            if self._launch.mode != "compile":
+                self._deliver()
+            results = [rank.result() for rank in ranks]
+            return merged(results) if rank_count(self._launch) else results[0]
         finally:
-            self._arguments.release()
-            # Break the cycles, so that the tensors go now and not at some later collection.
-            if run.lnc > 1:
-                races.abandon(run)
-            for core in run.cores:
-                if run.addresses:
-                    overlap.abandon(core)
-                core.observers = ()
-                core.drop_parts()
-            run.drop_parts()
-            run.cores.clear()
+            for rank in reversed(ranks):
+                rank.arguments.release()
+                rank.close()
 
-    def _run_core(self, core: Core) -> bool:
+    def _run_kernels(self) -> None:
+        __tracebackhide__ = True
+        rank_of = {core: rank for rank in self._ranks for core in rank.run.cores}
+        first, *others = cores = list(rank_of)
+        try:
+            if others:
+                schedule = first.run.part(Schedule)
+                schedule.run(cores, lambda core: rank_of[core].run_core(core), self._watchdog)
+            else:
+                rank_of[first].run_core(first)
+        finally:
+            self._watchdog.close()
+
+    def _deliver(self) -> None:
+        """All the ranks get their outputs and their written arguments, or none does."""
+        ranks = self._ranks
+        if any(rank.failed for rank in ranks):
+            return
+        if len(ranks) > 1:
+            written = [[each.array for each in rank.written] for rank in ranks]
+            if not ranks[0].attempt(lambda core: check_writes_apart(self._launch, written)):
+                return
+        for rank in ranks:
+            rank.attempt(rank.deliver)
+
+
+class _Rank:
+    def __init__(self, run: Run, watchdog: Watchdog) -> None:
+        launch = run.launch
+        assert launch.kernel is not None
+        self.run = run
+        self._function = launch.kernel.function
+        tensor_type, plans = _tensor_type(launch.kernel), plans_for(launch)
+        run.cores += [Core(run, index, plans, tensor_type) for index in range(run.lnc)]
+        self.arguments = Arguments(run.cores[0], self._function)
+        self._watchdog = watchdog
+        self._result = LaunchResult(versions={"emulated nki": NKI_VERSION})
+        self._returned: dict[int, Any] = {}
+
+    @property
+    def failed(self) -> bool:
+        return any(each.severity == "error" for each in self.run.findings.values())
+
+    @property
+    def written(self) -> list[Input]:
+        return [each for each in self.arguments.inputs.values() if each.written]
+
+    def run_core(self, core: Core) -> bool:
         __tracebackhide__ = True
         return self._guarded(core, self._run_kernel)
+
+    def attempt(self, step: Callable[[Core], None]) -> bool:
+        """Run a step that follows the kernel. False if it failed."""
+        __tracebackhide__ = True
+        return self._guarded(self.run.cores[0], step)
+
+    def check(self, *, with_outputs: bool) -> None:
+        if len(self._returned) == self.run.lnc:
+            self.attempt(lambda core: self._check(core, with_outputs))
+
+    def deliver(self, core: Core) -> None:
+        outputs = as_arrays(self._returned[0])
+        self.arguments.commit()
+        self._result.outputs = outputs
+        if self.run.launch.mode == "benchmark":
+            self._result.counts = counts_of(self.run)
+
+    def result(self) -> LaunchResult:
+        run, result = self.run, self._result
+        result.diagnostics = ranked_findings(run)
+        result.history = history_of(run)
+        result.fault_operands = run.fault_operands
+        return result
+
+    def close(self) -> None:
+        """Break the cycles, so that the tensors go now and not at some later collection."""
+        run = self.run
+        if run.lnc > 1:
+            races.abandon(run)
+        for core in run.cores:
+            if run.addresses:
+                overlap.abandon(core)
+            core.observers = ()
+            core.drop_parts()
+        run.drop_parts()
+        run.cores.clear()
 
     def _run_kernel(self, core: Core) -> None:
         __tracebackhide__ = True
         try:
             self._watchdog.watch_this_thread()
-            returned = call_kernel(core, self._function, self._arguments)
+            returned = call_kernel(core, self._function, self.arguments)
             core.engine = ""
-            if core.run.lnc > 1:
-                for finish in core.run.part(Schedule).before_exit[core.index]:
-                    finish()
+            for finish in core.part(BeforeExit):
+                finish()
         finally:
             self._watchdog.look_away()
         if self._watchdog.expired:
@@ -115,7 +192,7 @@ class _Execution:
         self._returned[core.index] = returned
 
     def _guarded(self, core: Core, step: Callable[[Core], None]) -> bool:
-        """Run a step as ``core``. False if it ended the launch."""
+        """Run a step as ``core``. False if it ended its rank."""
         __tracebackhide__ = True
         token = running_core.set(core)
         try:
@@ -138,33 +215,23 @@ class _Execution:
             running_core.reset(token)
         return False
 
-    def _finish(self, core: Core) -> None:
-        run, result, mode = self._run, self._result, self._run.launch.mode
+    def _check(self, core: Core, with_outputs: bool) -> None:
+        run, result = self.run, self._result
         returned = self._returned[0]
         tensors = returned_tensors(core, returned)
-        result.input_specs, result.output_specs = self._arguments.specs(tensors)
+        result.input_specs, result.output_specs = self.arguments.specs(tensors)
         if isinstance(returned, tuple | list):
             result.returned_slots = [isinstance(item, NkiTensor) for item in returned]
+        check_untouched(run, tensors)
         for each in run.cores:
             check_pressure(each)
-        if mode == "compile":
+        if run.launch.mode == "compile":
             return
-        # After another error, what the outputs lack is most likely its consequence.
-        if not self._failed():
+        if with_outputs and not self.failed:
             for index, tensor in enumerate(tensors):
                 check_output(core, f"output {index}", tensor)
-            for argument in self._arguments.inputs.values():
-                storage = argument.tensor.storage
-                if argument.written and all(storage is not each.storage for each in tensors):
+            for argument in self.written:
+                if all(argument.tensor.storage is not each.storage for each in tensors):
                     check_output(core, "", argument.tensor)
         if run.lnc > 1:
             races.synchronize(run)
-        if not self._failed():
-            outputs = as_arrays(returned)
-            self._arguments.commit()
-            result.outputs = outputs
-            if mode == "benchmark":
-                result.counts = counts_of(run)
-
-    def _failed(self) -> bool:
-        return any(each.severity == "error" for each in self._run.findings.values())

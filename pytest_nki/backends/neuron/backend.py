@@ -22,7 +22,6 @@ from pytest_nki.core.settings import Settings
 
 class NeuronBackend:
     name = "neuron"
-    runs_ranks = True
 
     def __init__(self, sdk: Sdk | None = None) -> None:
         self._sdk = sdk or Sdk()

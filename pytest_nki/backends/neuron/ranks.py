@@ -221,7 +221,9 @@ class RankedRun:
         answers = [
             (rank.binding, rank.reply) for rank in self._ranks if rank.binding and rank.reply
         ]
-        check_writes_apart(self._launch, [binding.written(reply) for binding, reply in answers])
+        check_writes_apart(
+            self._launch, [binding.written(reply).values() for binding, reply in answers]
+        )
         result.outputs = [binding.returned(reply) for binding, reply in answers]
         result.output_specs = answers[0][0].output_specs
         for rank in self._ranks:

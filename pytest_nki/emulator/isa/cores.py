@@ -20,7 +20,7 @@ from pytest_nki.emulator.machine.plans import (
     step,
     write,
 )
-from pytest_nki.emulator.machine.schedule import Schedule
+from pytest_nki.emulator.machine.schedule import BeforeExit, Schedule
 from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.storage import SBUF, SHARED_HBM
 from pytest_nki.emulator.memory.view import View
@@ -175,7 +175,7 @@ class _Receipt:
             self._deliver()
         else:
             self._core.observers += (self,)
-            self._schedule.before_exit[self._core.index].append(self._finish)
+            self._core.part(BeforeExit).append(self._finish)
 
     def before(self, core: Core, call: Call) -> None:
         if self._is_among(call[2]):

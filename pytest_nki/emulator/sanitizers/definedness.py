@@ -17,7 +17,7 @@ from pytest_nki.emulator.memory.shadow import MARK, marks_of
 from pytest_nki.emulator.memory.storage import Label
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.findings import report
-from pytest_nki.emulator.state.run import Core
+from pytest_nki.emulator.state.run import Core, current_core
 from pytest_nki.emulator.state.sites import Site
 
 Undefined = Array | None
@@ -112,6 +112,7 @@ class Origins:
     def __init__(self) -> None:
         self._marks: dict[object, int] = {}
         self._origins: list[tuple[Site, Label | None]] = []
+        self.ranks: dict[int, int | None] = {}  # by mark; garbage travels through collectives
 
     def mark_for(self, site: Site, label: Label | None) -> int:
         """The mark of a read at ``site``; with no label, of a register allocated there."""
@@ -119,6 +120,7 @@ class Origins:
         if key not in self._marks:
             self._origins.append((site, label))
             self._marks[key] = min(len(self._origins) - 1 + _FIRST_ORIGIN, _LAST_ORIGIN)
+            self.ranks[self._marks[key]] = current_core().run.rank
         return self._marks[key]
 
     def origin(self, mark: int) -> Origin:
@@ -161,12 +163,16 @@ def value_deciding(core: Core, register: Register, what: str) -> int:
 def report_garbage(core: Core, mark: int, what: str, evidence: str) -> None:
     if core.run.faulted or core.run.launch.mode == "compile":
         return
-    origin = core.run.part(Origins).origin(mark)
+    origins = core.run.part(Origins)
+    origin = origins.origin(mark)
+    notes = [f"it was allocated at {origin.allocated_at}"] if origin.allocated_at else []
+    if origins.ranks[mark] != core.run.rank:
+        notes.append(f"it was read on rank {origins.ranks[mark]}, and a collective passed it on")
     report(
         "uninitialized-read",
         f"{origin.what} is read before it is written, and the garbage reaches {what}",
         origin.help,
         evidence=[evidence],
-        notes=[f"it was allocated at {origin.allocated_at}"] if origin.allocated_at else [],
+        notes=notes,
         site=origin.site,
     )

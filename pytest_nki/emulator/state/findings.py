@@ -133,15 +133,15 @@ def _adds_nothing(run: Run, code: str, severity: Severity) -> bool:
 
 
 def ranked_findings(run: Run) -> list[Diagnostic]:
+    return sorted(run.findings.values(), key=importance)
+
+
+def importance(finding: Diagnostic) -> tuple[bool, int, bool]:
     """The cause first. As on hardware, a broken rule anywhere outranks a runtime fault."""
-    phases = ("setup", "compile", "runtime")
-    return sorted(
-        run.findings.values(),
-        key=lambda each: (
-            each.severity != "error",
-            phases.index(each.phase),
-            each.code == "unwritten-output",  # more often an effect than a cause
-        ),
+    return (
+        finding.severity != "error",
+        ("setup", "compile", "runtime").index(finding.phase),
+        finding.code == "unwritten-output",  # more often an effect than a cause
     )
 
 

@@ -42,15 +42,21 @@ class _Extensible:
             self._parts[kind] = kind()
         return cast(T, self._parts[kind])
 
+    def share(self, kind: Callable[[], T], instance: T) -> None:
+        """Use this instance, which others have too."""
+        self._parts[kind] = instance
+
     def drop_parts(self) -> None:
         self._parts.clear()
 
 
 class Run(_Extensible):
-    """What the cores of a launch share."""
+    """What the cores of a launch share. In a launch on several ranks, each has its own."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, rank: int | None = None, world_size: int = 1) -> None:
         super().__init__()
+        self.rank = rank  # None in a plain launch
+        self.world_size = world_size
         self.launch = launch
         self.allow = launch.options.allow
         self.lnc = launch.options.lnc

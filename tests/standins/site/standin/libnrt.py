@@ -158,6 +158,9 @@ class Runtime:
         behaviours, name = standin.host()["execute"], program["name"]
         rank = self.communicator.rank if self.communicator else None
         behaviour = behaviours.get(f"{name}@{rank}") or behaviours.get(name, "")
+        if behaviour.startswith("late:"):
+            time.sleep(0.3)
+            behaviour = behaviour.removeprefix("late:")
         standin.misbehave(behaviour)
         if behaviour == "kill-core":
             (standin.STATE / f"dead-{self.cores[0]}").touch()

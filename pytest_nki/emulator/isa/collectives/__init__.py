@@ -1,0 +1,1 @@
+"""``nki.collectives``: the instructions that join ranks."""
