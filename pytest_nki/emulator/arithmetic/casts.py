@@ -16,17 +16,17 @@ LARGEST_EXACT_INTEGER = 2**24
 
 # Below this many elements, one astype call beats the set-up of a faster method.
 _SMALL = 2048
+_UINT16, _UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
+_HALF_A_WORD = np.array(16, np.uint32)
 
 
 def to_float32(values: Array) -> Array:
     dtype = values.dtype
-    if dtype == FLOAT32:
-        return values
-    if values.size < _SMALL or dtype.kind in "iub" or dtype.itemsize > 2:
-        return values.astype(FLOAT32)
+    if values.size < _SMALL or dtype.itemsize > 2 or dtype.kind in "iub":
+        return values if dtype is FLOAT32 else values.astype(FLOAT32, copy=False)
     if dtype.type.__name__ == "bfloat16":
-        widened = values.view(np.uint16).astype(np.uint32)
-        widened <<= 16
+        widened = values.view(_UINT16).astype(_UINT32)
+        np.left_shift(widened, _HALF_A_WORD, widened)
         return widened.view(FLOAT32)
     # NumPy converts float16, and ml_dtypes FP8, one element at a time in software.
     return _every_value(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")

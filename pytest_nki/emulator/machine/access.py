@@ -32,7 +32,7 @@ def load(core: Core, tensor: View, where: Array | None = None) -> tuple[Array, U
     if storage.before_read:
         for watch in storage.before_read:
             watch(core, view, selector)
-    core.triples += (tensor.form, storage.slot, tensor.offset)
+    core.triples.extend((tensor.form, storage.slot, tensor.offset))
     undefined = None
     if storage.undefined:
         storage.clear_stale()
@@ -59,12 +59,13 @@ def store(
     Elements outside ``where`` keep what they held.
     """
     form = tensor.form
-    if values.dtype is not form.numpy_dtype or form.dtype is tfloat32:
-        values = _converted(values, form)
     if undefined is not None:
         undefined = _fitted(undefined, tensor, values) if undefined.any() else None
-    if values.shape != form.shape and values.ndim:
-        values = _fitted(values, tensor)
+    if values is not tensor.array:
+        if values.dtype is not form.numpy_dtype or form.dtype is tfloat32:
+            values = _converted(values, form)
+        if values.shape != form.shape and values.ndim:
+            values = _fitted(values, tensor)
     view, selector = tensor, None
     storage = tensor.storage
     if tensor.dynamic is not None or where is not None:
@@ -83,10 +84,11 @@ def store(
     if storage.before_write:
         for watch in storage.before_write:
             watch(core, view, selector)
-    core.triples += (form, -storage.slot, tensor.offset)
+    core.triples.extend((form, -storage.slot, tensor.offset))
     if selector is None and view.form.whole:
         storage.stale = False
-        view.array[...] = values
+        if values is not view.array:
+            view.array[...] = values
         storage.undefined = 0
     else:
         if storage.stale:
@@ -102,6 +104,12 @@ def store(
     if storage.after_write:
         for watch in storage.after_write:
             watch(core, view, selector)
+
+
+def result_room(core: Core, tensor: View) -> Array | None:
+    """The memory of a whole tile, if a result may go there before ``store`` is told of it."""
+    must_wait = tensor.storage.before_write or core.rehearsing or core.observers
+    return None if must_wait else tensor.array
 
 
 def store_matmul(
@@ -120,8 +128,8 @@ def store_matmul(
             if product.shape != held.shape and product.ndim:
                 product = product.reshape(held.shape)
             is_memory = held is tensor.array and held.dtype is product.dtype
-            if is_memory and not core.rehearsing:
-                product = np.add(held, product, out=held)  # NumPy then skips the copy onto itself
+            if is_memory and not (core.rehearsing or tensor.storage.before_write):
+                product = np.add(held, product, out=held)
             else:
                 product = product + cast(held, product.dtype)
             if undefined is not None:

@@ -23,7 +23,16 @@ _new = object.__new__
 class TileRequest:
     """A checked request for a tile. A loop makes the same one again and again."""
 
-    __slots__ = ("after_write", "arguments", "form", "label", "on_access", "row_bytes")
+    __slots__ = (
+        "after_write",
+        "arguments",
+        "form",
+        "is_watched",
+        "label",
+        "on_access",
+        "placed_forms",
+        "row_bytes",
+    )
 
     def __init__(self, core: Core, label: Label, arguments: tuple[Any, ...] = ()) -> None:
         self.arguments = arguments  # as the kernel spelled it
@@ -32,6 +41,8 @@ class TileRequest:
         self.form = whole_form(label)
         self.on_access = capacity.check_tile(core, label)
         self.after_write = nans.watchers(core, label)
+        self.is_watched = bool(self.on_access or self.after_write)
+        self.placed_forms: dict[int, Form] = {}  # by first partition
 
 
 class _SharedTensors:
@@ -51,13 +62,16 @@ def new_tile(core: Core, request: TileRequest) -> Any:
     form, labels = request.form, core.run.labels
     tile = _new(core.tensor_type)
     tile.array = memory = empty(form.shape, form.numpy_dtype)
-    tile.storage = storage = Storage(request.label, len(labels), memory, UNWRITTEN)
+    tile.storage = storage = _new(Storage)
+    # Python calls a method much faster than it calls a class.
+    storage.__init__(request.label, len(labels), memory, UNWRITTEN)  # type: ignore[misc]
     tile.form = form
     tile.offset = 0
     tile.dynamic = None
     storage.stale = True
-    storage.before_read = storage.before_write = request.on_access
-    storage.after_write = request.after_write
+    if request.is_watched:
+        storage.before_read = storage.before_write = request.on_access
+        storage.after_write = request.after_write
     labels.append(request.label)
     core.allocated_bytes += request.row_bytes
     return tile
@@ -71,7 +85,13 @@ def placed_tile(core: Core, request: TileRequest, address: tuple[int, int]) -> A
     run.labels.append(label)
     run.addresses[storage.slot] = address
     storage.after_write += request.after_write
-    return core.tensor_type.of(storage, whole_form(label, address[0]))
+    form = request.placed_forms.get(address[0])
+    if form is None:
+        form = request.placed_forms[address[0]] = whole_form(label, address[0])
+    tile = _new(core.tensor_type)
+    tile.array, tile.storage, tile.form = storage.memory, storage, form
+    tile.offset, tile.dynamic = 0, None
+    return tile
 
 
 def in_hbm(core: Core, label: Label) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import NkiError
+from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.watchdog import TimeUp
 from pytest_nki.emulator.state.findings import caller_notes
 from pytest_nki.emulator.state.sites import OWN_FOLDER
@@ -36,6 +37,8 @@ def diagnose(error: BaseException, time_limit: float | None) -> list[Diagnostic]
         help = "look for a loop that never ends; the emulator is far slower than a device"
     elif isinstance(error, MemoryError):
         code, help = "host-memory", "test a smaller shape on the emulator"
+    elif isinstance(error, KeyError) and error.args and isinstance(error.args[0], NkiType):
+        help = "the emulator's dtypes hash as NumPy's do: look one up by its name with str(dtype)"
     elif found := _COMPILER_CODE.search(str(error)):
         code = found.group(1)
     elif (

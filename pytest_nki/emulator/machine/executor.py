@@ -11,17 +11,16 @@ import numpy as np
 
 from pytest_nki.core.device import DEVICES
 from pytest_nki.core.launch import Launch
-from pytest_nki.emulator.machine.access import load, store
-from pytest_nki.emulator.machine.flows import EFFECT, READ, SOURCE, WRITE, Flow, Marked
-from pytest_nki.emulator.machine.plans import ABSENT, Plan, Step, Value, as_operand, given
-from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.machine.access import store
+from pytest_nki.emulator.machine.flows import EFFECT, READ, WRITE
+from pytest_nki.emulator.machine.plans import Plan, Step, Value, as_operand, given
+from pytest_nki.emulator.machine.routines import routine_of
 from pytest_nki.emulator.state.findings import rule
 from pytest_nki.emulator.state.log import BEGINS, CONTINUES
 from pytest_nki.emulator.state.run import Core, core_if_running, current_core
 
 MOST_PLANS = 2**13  # for each target; 0 switches the table off
-_FOLD_EVERY = 2**14
-_NO_GARBAGE_YET: dict[int, Undefined] = {ABSENT: None}
+_BETWEEN_FOLDS = 2**14 - 1  # a mask for the count of instructions
 _ZERO = np.zeros((), np.float32)
 
 __tracebackhide__ = True
@@ -80,12 +79,15 @@ def issue(
     core.site = site
     core.calls.append(call)
     core.tick = tick = core.tick + 1
-    if not tick % _FOLD_EVERY:
+    if not tick & _BETWEEN_FOLDS:
         core.log.fold()
     plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
-    values = _perform(core, plan, arguments, BEGINS)
-    if plan.returns != ABSENT:
-        return values[plan.returns]
+    core.engine = plan.engine
+    core.triples.extend((_rehearsed(plan) if core.rehearsing else plan, BEGINS, site))
+    result = plan.perform(core, arguments)
+    core.engine = ""
+    if result is not None:
+        return result
     return _handle_at(core.dynamic_loops) if core.dynamic_loops else _HANDLE
 
 
@@ -96,7 +98,9 @@ def issue_uncounted(
     core = current_core()
     plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
     is_late = core.log.recent_site() is not core.site
-    _perform(core, plan, arguments, BEGINS if is_late else CONTINUES)
+    core.triples.extend((plan, BEGINS if is_late else CONTINUES, core.site))
+    plan.perform(core, arguments)
+    core.engine = ""
 
 
 def _new_plan(
@@ -119,6 +123,7 @@ def _new_plan(
     finally:
         core.draft = None
     plan.constants.append(None)
+    plan.perform = routine_of(plan)
     if plan.is_reusable and key is not None and MOST_PLANS:
         if len(core.plans) >= MOST_PLANS:
             core.plans.clear()
@@ -139,56 +144,6 @@ def _drop_arithmetic(plan: Plan) -> None:
             kept.append((flow, function, result, first, second, others))
             needed |= {first, second, *others}
     plan.steps = kept[::-1]
-
-
-def _perform(core: Core, plan: Plan, arguments: tuple[Any, ...], begins: int) -> list[Any]:
-    core.engine = plan.engine
-    core.triples += (_rehearsed(plan) if core.rehearsing else plan, begins, core.site)
-    values = [*arguments, *plan.constants]
-    garbage = dict(_NO_GARBAGE_YET) if plan.makes_garbage else None
-    for flow, function, result, first, second, others in plan.steps:
-        if flow is READ:
-            values[result], undefined = load(core, values[first], values[second])
-            if undefined is not None:
-                garbage = garbage or dict(_NO_GARBAGE_YET)
-                garbage[result] = undefined
-        elif flow is WRITE:
-            undefined = None if garbage is None else garbage.get(second)
-            function(core, values[first], values[second], undefined, values[others[0]])
-        elif garbage is not None:
-            inputs = (first,) if second < 0 else (first, second, *others)
-            values[result], garbage[result] = _with_marks(flow, function, inputs, values, garbage)
-        elif second < 0:
-            values[result] = function(values[first])
-        elif others:
-            values[result] = function(values[first], values[second], *_taken(values, others))
-        else:
-            values[result] = function(values[first], values[second])
-    if core.observers:
-        for observer in core.observers:
-            observer.after(core, plan, values)
-    core.engine = ""
-    return values
-
-
-def _taken(values: list[Any], places: tuple[Value, ...]) -> list[Any]:
-    return [values[each] for each in places]
-
-
-def _with_marks(
-    flow: Flow,
-    function: Callable[..., Any],
-    places: tuple[Value, ...],
-    values: list[Any],
-    garbage: dict[int, Undefined],
-) -> Marked:
-    inputs, marks = _taken(values, places), [garbage.get(each) for each in places]
-    if flow is not SOURCE and all(each is None for each in marks):
-        return function(*inputs), None
-    result, undefined = flow.forward(function, inputs, marks)
-    if undefined is not None and undefined.shape != np.shape(result):
-        undefined = np.broadcast_to(undefined, np.shape(result))
-    return result, undefined
 
 
 def _rehearsed(plan: Plan) -> Plan:

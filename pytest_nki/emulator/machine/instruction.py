@@ -16,6 +16,9 @@ from pytest_nki.emulator.machine.executor import Instruction, issue, issue_uncou
 from pytest_nki.emulator.machine.plans import Operand
 from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.state.sites import OWN_FOLDER
+
+_KEYED_BY_VALUE = (bool, str, Enum, Operator, range, np.ufunc)
 
 # A function with the definition's own parameters, as dataclasses writes __init__: Python then
 # binds the arguments, and the key is built with no loop.
@@ -55,7 +58,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], 
             key=", ".join(_keyed(each) for each in parameters if each.name != "name"),
             arguments="".join(f"{each.name}, " for each in parameters),
         )
-        exec(compile(source, __file__, "exec"), namespace)
+        exec(compile(source, f"{OWN_FOLDER}<instruction>", "exec"), namespace)
         function: Any = namespace[definition.__name__.rpartition(".")[2]]
         functools.update_wrapper(function, definition)
         del function.__wrapped__  # Callers pass tensors, not operands.
@@ -98,8 +101,10 @@ def key_of(value: Any) -> Any:
         return (float, value) if value else repr(value)  # 0.0 == -0.0
     if isinstance(value, View):
         return value.form
-    if value is None or isinstance(value, (bool, str, Enum, Operator, NkiType, range, np.ufunc)):
-        return kind, id(value) if kind is NkiType else value
+    if value is None or isinstance(value, _KEYED_BY_VALUE):
+        return kind, value
+    if kind is NkiType:
+        return kind, value.name
     if kind is tuple or kind is list:
         return kind, *map(key_of, value)
     if isinstance(value, RunTimeValue):

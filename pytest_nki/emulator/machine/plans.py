@@ -44,6 +44,7 @@ class Plan:
     matmul_operations: int = 0  # multiply-accumulates
     cost: Formula | None = None  # None: isa.costs guesses one from the operands
     is_reusable: bool = True
+    perform: Any = None  # the steps as one function: see machine.routines
 
 
 class Operand(Formed):

@@ -5,9 +5,10 @@ the rest, most are filled tile by tile, so writes are queued and merged, and cel
 only when a read needs them. On chip, an area remembers what was filled, so few reads do.
 """
 
+from collections.abc import Iterator
 from functools import reduce
 from math import gcd, prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,20 +33,33 @@ Box = tuple[int, Shape, Shape, int]  # offset, shape and strides in elements; by
 
 
 class Marks:
-    __slots__ = ("_cells", "_fill", "_granule", "_known", "_nbytes", "_queue", "_set", "_value")
+    __slots__ = (
+        "_cells",
+        "_fill",
+        "_fresh",
+        "_granule",
+        "_known",
+        "_nbytes",
+        "_queue",
+        "_set",
+        "_value",
+    )
 
     def __init__(self, nbytes: int, fill: int) -> None:
         self._nbytes = nbytes
         self._fill = fill
         self._cells: Array | None = None
         self._granule = 0  # bytes of storage per cell
-        self._value = fill  # what the boxes in `_known` and `_queue` hold
+        self._value = fill  # what the boxes in `_known`, `_fresh` and `_queue` hold
         self._known: set[Box] = set()
-        self._queue: list[Box] = []
+        self._fresh: list[Box] = []  # set, but not yet in `_known` or `_queue`
+        self._queue: list[Box] = []  # joined where they touch, but not yet in the cells
         self._set = 0  # bytes set since we last looked whether all cells agree
 
     def get(self, box: Box, selector: Any = None) -> Array | int:
         """The marks of a view's elements. Where an element has several, the highest counts."""
+        if self._fresh:
+            self._join_fresh()
         if box in self._known:
             return self._value
         self._flush()
@@ -67,20 +81,15 @@ class Marks:
             self._flush()
             self._known.clear()
             self._value = marks
-        elif box in self._known:
-            return self
-        self._remember(box)
+        self._fresh.append(box)
         self._set += prod(box[1]) * box[3]
-        queue = self._queue
-        while queue and (joined := _join(queue[-1], box)):
-            queue.pop()
-            box = joined
-        queue.append(box)
-        if len(queue) >= _MOST_REMEMBERED:
-            self._flush()
+        if len(self._fresh) >= _MOST_REMEMBERED:
+            self._join_fresh()
         if self._set < self._nbytes:
             return self
-        if prod(box[1]) * box[3] == self._nbytes and is_dense(box[1], box[2]):
+        self._join_fresh()
+        _, shape, strides, itemsize = self._queue[-1] if self._queue else box
+        if prod(shape) * itemsize == self._nbytes and is_dense(shape, strides):
             return marks
         self._set = 0
         self._flush()
@@ -101,7 +110,23 @@ class Marks:
             self._known.clear()
         self._known.add(box)
 
+    def _join_fresh(self) -> None:
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known.clear()
+        self._known.update(self._fresh)
+        queue = self._queue
+        for box in _in_runs(self._fresh):
+            while queue and (joined := _join(queue[-1], box)):
+                queue.pop()
+                box = joined
+            queue.append(box)
+        self._fresh.clear()
+        if len(queue) >= _MOST_REMEMBERED:
+            self._flush()
+
     def _flush(self) -> None:
+        if self._fresh:
+            self._join_fresh()
         for box in self._queue:
             self._window(box)[...] = self._value
         self._queue.clear()
@@ -136,14 +161,34 @@ def _refined(cells: Array, factor: int) -> Array:
     return finer.reshape(-1)
 
 
+def _in_runs(boxes: list[Box]) -> Iterator[Box]:
+    """The boxes, with equal ones that lie side by side as one. It is quicker than ``_join``."""
+    if not boxes:
+        return
+    (start, shape, strides, itemsize), count = boxes[0], 0
+    following, step = start, shape[-1] * strides[-1]
+    for offset, next_shape, next_strides, next_itemsize in boxes:
+        is_alike = next_shape == shape and next_strides == strides and next_itemsize == itemsize
+        if offset != following or not is_alike:
+            yield start, (*shape[:-1], shape[-1] * count), strides, itemsize
+            start, shape, strides, itemsize, count = (
+                offset,
+                next_shape,
+                next_strides,
+                next_itemsize,
+                0,
+            )
+            step = shape[-1] * strides[-1]
+        following, count = offset + step, count + 1
+    yield start, (*shape[:-1], shape[-1] * count), strides, itemsize
+
+
 def _join(first: Box, second: Box) -> Box | None:
     offset, shape, strides, itemsize = first
     next_offset, next_shape, next_strides, next_itemsize = second
     if strides != next_strides or itemsize != next_itemsize:
         return None
     gap = next_offset - offset
-    if len(shape) == 2 and gap == shape[1] * strides[1] and shape[0] == next_shape[0]:
-        return offset, (shape[0], shape[1] + next_shape[1]), strides, itemsize  # the usual case
     if gap == shape[-1] * strides[-1] and shape[:-1] == next_shape[:-1]:
         return offset, (*shape[:-1], shape[-1] + next_shape[-1]), strides, itemsize
     if gap == shape[0] * strides[0] and shape[1:] == next_shape[1:]:
@@ -205,11 +250,13 @@ def marks_of(shadow: Shadow, view: View, selector: Any = None) -> Array | int:
 def marked(shadow: Shadow, view: View, selector: Any, marks: Array | int) -> Shadow:
     """The shadow after setting the marks of ``view.array[selector]``."""
     form = view.form
-    if isinstance(marks, int):
+    if type(marks) is int:
         if marks == shadow or (form.whole and selector is None):
             return marks
-        if form.on_chip and not isinstance(shadow, TileMarks):
-            shadow = TileMarks(view, marks, shadow)
+        if form.on_chip and type(shadow) is not TileMarks:
+            shadow = TileMarks(view, marks, cast("Marks | int", shadow))
+    if type(shadow) is Marks:
+        return shadow.put((view.offset, form.shape, form.strides, form.itemsize), selector, marks)
     if isinstance(shadow, TileMarks):
         return shadow.put(view, selector, marks)
     return _marked_by_cell(shadow, view, selector, marks)

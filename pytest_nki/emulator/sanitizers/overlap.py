@@ -29,6 +29,7 @@ from pytest_nki.emulator.memory.areas import (
     union,
     unpacked,
 )
+from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.shadow import MARK, marked, marks_of
 from pytest_nki.emulator.memory.storage import (
     PARTITIONS,
@@ -52,24 +53,39 @@ _MOST_SHARED_BYTES = 2**27
 Place = tuple[int, int, int, int]  # the first partition and byte, and how many of each
 
 
+class _Spot:
+    """A place in a buffer, and the array of the tiles that lie exactly there."""
+
+    def __init__(self, place: Place) -> None:
+        _, byte, partitions, row_bytes = self.place = place
+        self.memory = np.zeros((partitions, row_bytes), np.uint8)
+        self.arrays: dict[tuple[Shape, str], Array] = {}  # that memory, by shape and dtype
+        self.whole = rectangle(partitions, row_bytes)
+        self.buckets = range(byte // _BUCKET_BYTES, (byte + row_bytes - 1) // _BUCKET_BYTES + 1)
+        self.latest: _PlacedTile | None = None  # the tile that was written here last
+
+
 class _Buffer:
     def __init__(self) -> None:
         # The tiles that own some bytes, under each range of columns that they reach into.
         self.owners: defaultdict[int, dict[_PlacedTile, None]] = defaultdict(dict)
         self.columns_used: set[tuple[int, int]] = set()
-        self._arrays: dict[Place, Array] = {}
-        self._array_bytes = 0
+        self.spots: dict[Place, _Spot] = {}
+        self._spot_bytes = 0
 
-    def array_at(self, place: Place) -> Array:
-        array = self._arrays.get(place)
-        if array is None:
-            if self._array_bytes > _MOST_SHARED_BYTES:
-                self._arrays.clear()
-                self._array_bytes = 0
-            array = self._arrays[place] = np.zeros(place[2:], np.uint8)
-            self._array_bytes += array.nbytes
-            self.columns_used.add((place[1], place[1] + place[3]))
-        return array
+    def new_spot(self, place: Place) -> _Spot:
+        if self._spot_bytes > _MOST_SHARED_BYTES:
+            self.forget_spots()
+        spot = _Spot(place)
+        self._spot_bytes += spot.memory.nbytes
+        self.columns_used.add((place[1], place[1] + place[3]))
+        return spot
+
+    def forget_spots(self) -> None:
+        for spot in self.spots.values():
+            spot.latest = None
+        self.spots.clear()
+        self._spot_bytes = 0
 
 
 class _Buffers(defaultdict[MemoryRegion, _Buffer]):
@@ -82,37 +98,57 @@ class _Buffers(defaultdict[MemoryRegion, _Buffer]):
 class _PlacedTile:
     """Its areas count partitions and bytes from its own first."""
 
-    def __init__(self, buffer: _Buffer, label: Label, place: Place) -> None:
+    __slots__ = (
+        "_byte",
+        "_end",
+        "_is_alias",
+        "_label",
+        "_lost",
+        "_owned",
+        "_owners",
+        "_partition",
+        "_spot",
+        "_whole",
+        "_writes",
+    )
+
+    def __init__(self, buffer: _Buffer, label: Label, spot: _Spot) -> None:
         self._owners = buffer.owners
         self._label = label
-        self._place = place
-        self._partition, self._byte, partitions, row_bytes = place
+        self._spot = spot
+        self._partition, self._byte, _, row_bytes = spot.place
         self._end = self._byte + row_bytes
-        self._whole = rectangle(partitions, row_bytes)
+        self._whole = spot.whole
         self._owned: Area = ()
         self._lost: Area = ()
-        # For a report: the site of the last write to each view or area, the latest last.
-        self._writes: dict[Any, Site] = {}
+        # For a report: the site of the last write to each area, the latest last. None is all.
+        self._writes: dict[Area | None, Site] = {}
         self._is_alias = False
-        self.memory = buffer.array_at(place)
 
     def after_write(self, core: Core, view: View, selector: Any) -> None:
         if selector is None and view.form.whole:
             area = self._whole
-            self._writes = {area: core.site}
+            self._writes = {None: core.site}
         else:
             area = area_of(view, selector)
             self._writes.pop(area, None)
             self._writes[area] = core.site
-        if self._owned is self._whole or covers(self._owned, area):
+        owned, spot = self._owned, self._spot
+        if owned is self._whole or (owned and covers(owned, area)):
             return
-        for other in self._rivals(area):
-            other._lose(other._as_own(self, area))
-        if not self._owned:
-            for bucket in self._buckets():
+        latest, spot.latest = spot.latest, self
+        if latest is not None and latest._owned is self._whole:
+            latest._lose(area)  # It owned all of this place, so there is no other rival.
+        else:
+            for other in self._rivals(area):
+                other._lose(other._as_own(self, area))
+        if owned:
+            area_owned = union(owned, area)
+            self._owned = self._whole if area_owned == self._whole else area_owned
+        else:
+            self._owned = area
+            for bucket in spot.buckets:
                 self._owners[bucket][self] = None
-        owned = union(self._owned, area)
-        self._owned = self._whole if owned == self._whole else owned
         if self._lost:
             self._lost = difference(self._lost, area)
 
@@ -134,9 +170,6 @@ class _PlacedTile:
         elif held_by and (self._is_alias or not self._writes):
             self._adopt(view, selector, held_by)
 
-    def _buckets(self) -> range:
-        return range(self._byte // _BUCKET_BYTES, (self._end - 1) // _BUCKET_BYTES + 1)
-
     def _rivals(self, area: Area) -> "dict[_PlacedTile, None]":
         """The other tiles that may own bytes of the area."""
         start, end = self._byte, self._end
@@ -154,22 +187,22 @@ class _PlacedTile:
         return shifted(area, other._partition - self._partition, other._byte - self._byte)
 
     def _lose(self, area: Area) -> None:
-        if covers(area, self._owned):
+        if area is self._whole or covers(area, self._owned):
             taken, self._owned = self._owned, ()
-            for bucket in self._buckets():
+            for bucket in self._spot.buckets:
                 del self._owners[bucket][self]
         elif taken := intersection(self._owned, area):
             self._owned = difference(self._owned, taken)
         self._lost = union(self._lost, taken) if self._lost else taken
 
     def _copy_from(self, other: "_PlacedTile", area: Area) -> None:
-        if other.memory is self.memory:
+        if other._spot is self._spot:
             return
-        partitions, row_bytes = self.memory.shape
+        partitions, row_bytes = self._spot.memory.shape
         for rows, columns in area:
             mine = np.ix_(unpacked(rows, partitions), unpacked(columns, row_bytes))
             down, right = self._partition - other._partition, self._byte - other._byte
-            self.memory[mine] = other.memory[mine[0] + down, mine[1] + right]
+            self._spot.memory[mine] = other._spot.memory[mine[0] + down, mine[1] + right]
 
     def _adopt(self, view: View, selector: Any, held_by: "dict[_PlacedTile, Area]") -> None:
         """A tile that is read before any write of its own is a deliberate alias.
@@ -188,7 +221,8 @@ class _PlacedTile:
         storage.undefined = marked(storage.undefined, view, selector, marks)
 
     def _site_that_wrote(self, byte: Area) -> Site:
-        return next(site for area, site in reversed(self._writes.items()) if covers(area, byte))
+        writes = reversed(self._writes.items())
+        return next(site for area, site in writes if area is None or covers(area, byte))
 
     def _report(self, byte: Area, held_by: "dict[_PlacedTile, Area]") -> None:
         other = _holder(byte, held_by)
@@ -202,8 +236,8 @@ class _PlacedTile:
                 f"and then {other._label} was written at {other_site}"
             ],
             notes=[
-                f"this tile was placed in {_described(self._place)} at {self._label.site}",
-                f"the other was placed in {_described(other._place)} at {other._label.site}",
+                f"this tile was placed in {_described(self._spot.place)} at {self._label.site}",
+                f"the other was placed in {_described(other._spot.place)} at {other._label.site}",
             ],
         )
 
@@ -224,21 +258,21 @@ def _described(place: Place) -> str:
 
 def placed_storage(core: Core, label: Label, slot: int, address: tuple[int, int]) -> Storage | None:
     """The storage of a tile at ``(partition, byte)``, or None if it cannot be there."""
-    partition, byte = address
-    place = partition, byte, label.shape[0], label.row_bytes
-    capacity = capacity_of(core, label.buffer)
-    if min(address) < 0 or partition + place[2] > PARTITIONS or byte + place[3] > capacity:
-        if label.row_bytes <= capacity and label.shape[0] <= PARTITIONS:
-            rule(
-                f"{label.buffer.name}-overflow",
-                f"{label} is placed in {_described(place)}, but {label.buffer.name} has "
-                f"{PARTITIONS} partitions of {capacity:,} bytes on {core.device.name}",
-                "lower the address, or leave it out and let the compiler place the tile",
-            )
-        return None
-    _check_alignment(label, partition, byte)
-    tile = _PlacedTile(core.part(_Buffers)[label.buffer], label, place)
-    storage = Storage(label, slot, tile.memory, UNWRITTEN)
+    _, shape, dtype, region, _, row_bytes, _ = label
+    place = (*address, shape[0], row_bytes)
+    buffer = core.part(_Buffers)[region]
+    spot = buffer.spots.get(place)
+    if spot is None:
+        if not _fits(core, label, place):
+            return None
+        spot = buffer.new_spot(place)
+        if _is_aligned(label, *address):  # Otherwise it is reported each time.
+            buffer.spots[place] = spot
+    array = spot.arrays.get((shape, dtype.name))
+    if array is None:
+        array = spot.arrays[shape, dtype.name] = np.ndarray(shape, dtype.dtype, spot.memory)
+    tile = _PlacedTile(buffer, label, spot)
+    storage = Storage(label, slot, array, UNWRITTEN)
     storage.before_read = (tile.before_read,)
     storage.after_write = (tile.after_write,)
     return storage
@@ -254,9 +288,10 @@ def abandon(core: Core) -> None:
     """The launch is over. Its tiles go now, and not at some later collection of cycles."""
     for buffer in core.part(_Buffers).values():
         buffer.owners.clear()
+        buffer.forget_spots()
 
 
-def _check_alignment(label: Label, partition: int, byte: int) -> None:
+def _is_aligned(label: Label, partition: int, byte: int) -> bool:
     alignment = partitions_taken(label.shape[0])
     if partition % alignment:
         rule(
@@ -264,9 +299,26 @@ def _check_alignment(label: Label, partition: int, byte: int) -> None:
             f"{label} is placed at partition {partition}, but a tile of {label.shape[0]} "
             f"partitions must start at a multiple of {alignment}",
         )
-    if label.buffer is PSUM and byte % PSUM_BANK_BYTES:
+    splits_bank = label.buffer is PSUM and byte % PSUM_BANK_BYTES
+    if splits_bank:
         rule(
             "tile-shape",
             f"{label} is placed at byte {byte}, but a PSUM tile must start where a bank does",
             f"use a multiple of {PSUM_BANK_BYTES}",
         )
+    return not (partition % alignment or splits_bank)
+
+
+def _fits(core: Core, label: Label, place: Place) -> bool:
+    partition, byte, partitions, row_bytes = place
+    capacity = capacity_of(core, label.buffer)
+    if min(place) >= 0 and partition + partitions <= PARTITIONS and byte + row_bytes <= capacity:
+        return True
+    if row_bytes <= capacity and partitions <= PARTITIONS:
+        rule(
+            f"{label.buffer.name}-overflow",
+            f"{label} is placed in {_described(place)}, but {label.buffer.name} has "
+            f"{PARTITIONS} partitions of {capacity:,} bytes on {core.device.name}",
+            "lower the address, or leave it out and let the compiler place the tile",
+        )
+    return False

@@ -6,14 +6,16 @@ Accesses that give the same result in either order are no race: storing what is 
 and storing the same final values from both cores.
 """
 
+from collections import defaultdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.memory.layout import reach
+from pytest_nki.emulator.memory.layout import Shape, reach, row_major
 from pytest_nki.emulator.memory.shadow import Box, Marks, box_of, marks_of
-from pytest_nki.emulator.memory.storage import Storage
+from pytest_nki.emulator.memory.storage import Label, Storage
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
 from pytest_nki.emulator.state.findings import report
@@ -24,11 +26,20 @@ _MOST_QUEUED = 4096
 
 
 class _Log:
-    """One core's reads, or writes, of one tensor. They are laid out only if a question needs it."""
+    """One core's reads, or writes, of one tensor. They are laid out only if a question needs it.
 
-    def __init__(self, nbytes: int) -> None:
-        self._low, self._high = nbytes, 0  # the bytes that those in `_bounded` lie within
-        self._marks = Marks(nbytes, 0)
+    Cores mostly split a tensor along some axis. So for each axis the log keeps the range of bytes
+    that its accesses take within one step of the axis before, and most questions end there.
+    """
+
+    def __init__(self, label: Label) -> None:
+        itemsize = label.dtype.itemsize
+        self._periods = (
+            label.row_bytes,
+            *(each * itemsize for each in row_major(label.shape)[:-1]),
+        )
+        self._bounds: list[tuple[int, int]] = []
+        self._marks = Marks(label.row_bytes, 0)
         self._fresh: list[tuple[Box, Any, int]] = []
         self._bounded: list[tuple[Box, Any, int]] = []
 
@@ -40,21 +51,32 @@ class _Log:
     def find(self, box: Box, selector: Any) -> Array | int:
         if self._fresh:
             self._bound()
-        if not self._high:
+        if not self._bounds:
             return 0
-        low, high = _span(box)
-        if high <= self._low or self._high <= low:
-            return 0
+        offset, shape, strides, itemsize = box
+        extents = _extents(shape, strides, itemsize, self._periods)
+        for (period, before, after), (low, high) in zip(extents, self._bounds, strict=False):
+            first = (offset * itemsize + before) % period
+            if first + after <= low or (high <= first and first + after <= period):
+                return 0
         self._lay_out()
         return self._marks.get(box, selector)
 
     def _bound(self) -> None:
-        plain = {box: mark for box, selector, mark in self._fresh if selector is None}
-        selected = [access for access in self._fresh if access[1] is not None]
-        accesses = [(box, None, mark) for box, mark in plain.items()] + selected
-        lows, highs = zip(*(_span(box) for box, _, _ in accesses), strict=True)
-        self._low, self._high = min(self._low, *lows), max(self._high, *highs)
-        self._bounded += accesses
+        offsets: defaultdict[tuple[Shape, Shape, int], list[int]] = defaultdict(list)
+        for box, _, _ in self._fresh:
+            offsets[box[1:]].append(box[0])
+        bounds = self._bounds or [(period, 0) for period in self._periods]
+        for (shape, strides, itemsize), starts in offsets.items():
+            extents = _extents(shape, strides, itemsize, self._periods)
+            for axis, (period, before, after) in enumerate(extents):
+                firsts = [(start * itemsize + before) % period for start in starts]
+                low, high = min(firsts), max(firsts) + after
+                if high > period:  # They wrap around.
+                    low, high = 0, period
+                bounds[axis] = min(low, bounds[axis][0]), max(high, bounds[axis][1])
+        self._bounds = bounds
+        self._bounded += self._fresh
         self._fresh.clear()
         if len(self._bounded) > 8 * _MOST_QUEUED:
             self._lay_out()
@@ -95,8 +117,8 @@ class _Accesses:
         self._write_under_way: tuple[Array | int, Array, Array | bool] | None = None
 
     def _begin(self, storage: Storage) -> None:
-        self.reads = _Log(storage.nbytes), _Log(storage.nbytes)
-        self.writes = _Log(storage.nbytes), _Log(storage.nbytes)
+        self.reads = _Log(storage.label), _Log(storage.label)
+        self.writes = _Log(storage.label), _Log(storage.label)
         self._phase.touched.append((self, storage))
 
     def before_read(self, core: Core, view: View, selector: Any) -> None:
@@ -213,7 +235,14 @@ def _bits(view: View, selector: Any) -> Array:
     return bits if selector is None else bits[selector]
 
 
-def _span(box: Box) -> tuple[int, int]:
-    offset, shape, strides, itemsize = box
-    low, high = reach(shape, strides)
-    return (offset + low) * itemsize, (offset + high + 1) * itemsize
+@lru_cache(maxsize=4096)
+def _extents(
+    shape: Shape, strides: Shape, itemsize: int, periods: tuple[int, ...]
+) -> list[tuple[int, int, int]]:
+    """For each period: where a view's bytes begin, from its first element, and how far they go."""
+    extents = []
+    for period in periods:
+        steps = tuple(each * itemsize if each * itemsize % period else 0 for each in strides)
+        low, high = reach(shape, steps)
+        extents.append((period, low, high - low + itemsize))
+    return extents
