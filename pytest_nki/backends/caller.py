@@ -1,6 +1,7 @@
 """Turns ``kernel(*args)`` into a launch, and its result into outputs or an exception."""
 
 import sys
+import traceback
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +20,8 @@ from pytest_nki.core.launch import Launch, LaunchResult, Mode
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import LaunchOptions
-from pytest_nki.core.user_code import is_users_frame
+from pytest_nki.core.user_code import is_users_frame, last_line_of_user
+from pytest_nki.core.waivers import Waived, waives
 
 if TYPE_CHECKING:
     from pytest_nki.core.dtypes import Array
@@ -42,6 +44,9 @@ class Watcher:
 
     def note_warning(self, diagnostic: Diagnostic) -> None:
         """Called for each warning that is not waived."""
+
+    def note_waived(self, finding: Waived) -> None:
+        """Called for each finding that a waiver kept quiet."""
 
     def note_mismatch(self, mismatch: Mismatch) -> None:
         """Called for each pair of arrays that a comparison found to differ."""
@@ -117,6 +122,10 @@ class Caller:
             result = self._watcher.perform(launch, self.runner.run)
             if result.emulate is not None:
                 self._on_hardware.append((launch, result))
+        for finding in result.waived:
+            self._watcher.note_waived(finding)
+        if result.outputs is not None and result.errors:  # a back end that leaves waivers to us
+            result.diagnostics = [each for each in result.diagnostics if not self.is_waived(each)]
         if result.errors:
             failure = error_for(result.errors + result.warnings)
             self._watcher.note_error(failure, result)
@@ -128,7 +137,13 @@ class Caller:
         return result
 
     def is_waived(self, diagnostic: Diagnostic) -> bool:
-        return diagnostic.code in self.options.allow
+        """One with no line of its own, such as a weak check, lies where the user's code is."""
+        if not (waivers := self.options.allow):
+            return False
+        where = diagnostic.location or last_line_of_user([*traceback.walk_stack(None)][::-1])
+        if is_waived := waives(waivers, diagnostic.code, where):
+            self._watcher.note_waived(Waived(str(diagnostic.code), where))
+        return is_waived
 
     def warn(self, diagnostic: Diagnostic) -> None:
         __tracebackhide__ = True

@@ -10,9 +10,10 @@ from pytest_nki.cli.printing import print_safely
 from pytest_nki.core.device import DEVICES, parse_device
 from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.reporting import terminal
+from pytest_nki.reporting.causes import cause_lines
 from pytest_nki.reporting.destinations import check_destinations, write_report
 from pytest_nki.reporting.html_page import render_html
-from pytest_nki.reporting.json_report import read_runs, render_json, written_by_a_run
+from pytest_nki.reporting.json_report import is_other_json, read_runs, render_json, written_by_a_run
 from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.mutants import mutant_lines, mutants_in
 from pytest_nki.reporting.run_record import RunRecord
@@ -86,13 +87,25 @@ def _devices_in(lists: list[str]) -> set[str]:
 def _reports_at(path: Path, output: Path | None) -> list[Path]:
     if not os.path.isdir(path):
         return [path]
-    # Not glob, which takes a folder that cannot be read for an empty one.
-    reports = sorted(each for each in path.iterdir() if each.suffix == ".json")
+    reports = list(_reports_below(path, set()))
     # An earlier merge that is about to be replaced may hold runs that have since been repeated.
     found = [each for each in reports if not _same_file(each, output)]
     if not found:
         raise setup_error("bad-stored-file", f"the folder {path} holds no .json file")
     return found
+
+
+def _reports_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """CI downloads each job's files into a subfolder, where other JSON may lie beside a report."""
+    is_top = not visited
+    visited.add(folder.resolve())
+    # Not glob, which takes a folder that cannot be read for an empty one.
+    for each in sorted(folder.iterdir()):
+        if each.is_dir():
+            if not each.name.startswith(".") and each.resolve() not in visited:
+                yield from _reports_below(each, visited)
+        elif each.suffix.lower() == ".json" and (is_top or not is_other_json(each)):
+            yield each
 
 
 def _check_outputs(json: Path | None, html: Path | None, inputs: list[Path]) -> None:
@@ -118,5 +131,6 @@ def _lines(matrix: Matrix, limit: int | None) -> Iterator[terminal.Line]:
     if mutants := mutants_in(matrix.runs):
         yield from mutant_lines(mutants, limit, "--all prints them")
     yield from terminal.failure_lines(matrix, limit)
+    yield from map(terminal.plain_line, cause_lines(matrix.runs, Path.cwd(), limit))
     yield from terminal.problem_lines(matrix.problems, limit)
     yield terminal.plain_line(f"{'FAILED' if matrix.failed else 'OK'}: {verdict_of(matrix)}")

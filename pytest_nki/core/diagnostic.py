@@ -58,6 +58,7 @@ class Diagnostic:
     ran_on: str = ""
     kept: str = ""
     replay: str = ""
+    ends_launch: bool = False  # nothing can run past it, so a waiver does not help
     underlying: str = ""  # the status that the log's wording stands for, if it is not `code`
     ranks: list[int] = field(default_factory=list)  # that it happened on, if there are several
 

@@ -12,6 +12,7 @@ from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.settings import LaunchOptions, Settings
 from pytest_nki.core.traces import Budget
+from pytest_nki.core.waivers import Waived
 
 if TYPE_CHECKING:
     import numpy as np
@@ -109,6 +110,7 @@ class LaunchResult:
     compiled: object = None  # the back end's own handle, to run again without compiling
     core: str = ""  # "nd0:nc0"
     versions: dict[str, str] = field(default_factory=dict)
+    waived: list[Waived] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # for the summary: how to view a profile
     recording: Any = None  # of a traced launch; it answers questions about its values
     # Built on demand, since most launches pass and are never kept.

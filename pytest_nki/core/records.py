@@ -5,6 +5,7 @@ from typing import Literal
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.estimate import CostReport
+from pytest_nki.core.waivers import Waived
 
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 
@@ -88,3 +89,5 @@ class TestRecord:
     golden_changes: list[GoldenChange] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     artifacts: str = ""  # the kept folder, on the host that ran the test
+    cause: int | None = None  # the diagnostic that ended the test, as against one that it caught
+    waived: list[Waived] = field(default_factory=list)

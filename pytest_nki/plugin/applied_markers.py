@@ -33,7 +33,10 @@ def apply_markers(
     for node in item.listchain():
         for mark in _in_order_of_precedence(node.own_markers):
             try:
-                if mark.name in MARKERS:
+                if mark.name == "nki_options":
+                    folders = [item.path.parent, item.config.rootpath]
+                    applied.options = options_marker.overlay(applied.options, mark, folders)
+                elif mark.name in MARKERS:
                     _apply(mark, applied, runner, device)
                 elif is_misspelt(mark.name, item.config):
                     raise setup_error(
@@ -57,9 +60,7 @@ def _in_order_of_precedence(marks: list[pytest.Mark]) -> list[pytest.Mark]:
 
 
 def _apply(mark: pytest.Mark, applied: AppliedMarkers, runner: Runner, device: Device) -> None:
-    if mark.name == "nki_options":
-        applied.options = options_marker.overlay(applied.options, mark)
-    elif mark.name in ("nki_devices", "nki_backends"):
+    if mark.name in ("nki_devices", "nki_backends"):
         values.check_keywords(mark.kwargs, ())
         if mark.name == "nki_devices":
             actual, wanted = device.name, values.devices(mark.args)

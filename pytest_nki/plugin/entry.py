@@ -10,6 +10,7 @@ from pytest_nki.plugin import hookspecs, keys, options, usage
 from pytest_nki.plugin.fixtures import Fixtures
 
 _MISSING_NKI = r"No module named '(nki|neuronxcc)[.']|cannot import name .* from '(nki|neuronxcc)'"
+_REPORTS = ("json", "html")
 _HINT = "pytest-nki: with no Neuron SDK installed, pass --nki-device=trn2 to run on the emulator"
 
 
@@ -23,7 +24,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    if given := options.given_options(early_config, early_config.known_args_namespace):
+    flags = early_config.known_args_namespace
+    if any(
+        getattr(flags, f"nki_{n}", None) or options.ini_value(early_config, n) for n in _REPORTS
+    ):
+        from pytest_nki.plugin.reports import outdate_reports
+
+        outdate_reports(early_config, flags)
+    if given := options.given_options(early_config, flags):
         from pytest_nki.plugin.states import start_run
 
         start_run(early_config, given)

@@ -14,6 +14,7 @@ from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.records import TestRecord
 from pytest_nki.core.settings import LaunchOptions
 from pytest_nki.core.text import printable
+from pytest_nki.core.waivers import Waived
 from pytest_nki.plugin.applied_markers import AppliedMarkers, apply_markers
 from pytest_nki.plugin.caught_errors import ErrorWatch
 from pytest_nki.plugin.device_matrix import device_asked_by, row_name
@@ -42,6 +43,7 @@ class ItemState(Watcher):
         self.caller = Caller(run.runner, device, self.log.last_folder, self)
         self.errors = ErrorWatch(item)
         self.updates: list[Callable[[], None]] = []  # what --nki-update writes if the test holds
+        self.cause: Diagnostic | None = None
         self.expectation_met = False
         self.has_failed = False  # also under xfail, but not by the fault that a marker expects
         self._left_out_of_matrix = asked is None and len(run.device_names) > 1
@@ -108,6 +110,10 @@ class ItemState(Watcher):
 
     def note_warning(self, diagnostic: Diagnostic) -> None:
         self.remember(diagnostic)
+
+    def note_waived(self, finding: Waived) -> None:
+        if finding not in self.record.waived:
+            self.record.waived.append(finding)
 
     def note_mismatch(self, mismatch: Mismatch) -> None:
         self.errors.watch_thread()

@@ -30,11 +30,11 @@ OPTIONS: dict[str, tuple[_IniType, str, str]] = {
     "json": ("string", "FILE", "write a JSON report"),
     "html": ("string", "FILE", "write an HTML report"),
     "update": ("bool", "", "write goldens and baselines"),
-    "allow": ("args", "", "codes to waive in every test"),
+    "allow": ("args", "CODE[:PATH[:LINE]]", "waive a code, everywhere or at one place"),
     "provide_modules": ("bool", "", "provide nki and neuronxcc.nki where no SDK is installed"),
 }
 _COMMAND_LINE_ONLY = ("update",)
-_INI_ONLY = ("allow", "provide_modules")
+_INI_ONLY = ("provide_modules",)
 
 
 def flag_of(name: str) -> str:
@@ -47,6 +47,7 @@ def add_options(parser: pytest.Parser) -> None:
         # None stands for "unset", since setting anything opts the run in.
         if name not in _INI_ONLY:
             how = {"action": "store_true"} if kind == "bool" else {"metavar": metavar}
+            how |= {"action": "append"} if kind == "args" else {}
             group.addoption(flag_of(name), default=None, help=purpose, **how)
         if name not in _COMMAND_LINE_ONLY:
             parser.addini(f"nki_{name}", purpose, type=kind, default=None)
@@ -58,11 +59,13 @@ def given_options(config: pytest.Config, flags: argparse.Namespace) -> dict[str,
     for name in OPTIONS:
         if (value := getattr(flags, f"nki_{name}", None)) is not None:
             given[name] = (value, True)
-        elif name not in _COMMAND_LINE_ONLY:
-            try:
-                value = config.getini(f"nki_{name}")
-            except (TypeError, ValueError, pytest.UsageError) as error:
-                raise pytest.UsageError(f"nki_{name}: {error}") from None
-            if value is not None:
-                given[name] = (value, False)
+        elif name not in _COMMAND_LINE_ONLY and (value := ini_value(config, name)) is not None:
+            given[name] = (value, False)
     return given
+
+
+def ini_value(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(f"nki_{name}")
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        raise pytest.UsageError(f"nki_{name}: {error}") from None

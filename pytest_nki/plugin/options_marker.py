@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -10,20 +11,24 @@ import pytest
 from pytest_nki.core import values
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.settings import LaunchOptions
+from pytest_nki.core.waivers import parse_waivers
 
 _KEYWORDS = tuple(field.name for field in fields(LaunchOptions))
 
 
-def overlay(options: LaunchOptions, mark: pytest.Mark) -> LaunchOptions:
-    """Codes, flags and variables add to those already set; the rest replace them."""
+def overlay(options: LaunchOptions, mark: pytest.Mark, folders: list[Path]) -> LaunchOptions:
+    """Codes, flags and variables add to those already set; the rest replace them.
+
+    A waiver's path is looked for in ``folders``.
+    """
     values.check_keywords(mark.kwargs, _KEYWORDS)
     if mark.args:
         raise setup_error("bad-setting", f"it takes only keywords: {', '.join(_KEYWORDS)}")
-    changes = {name: _parse(name, value, options) for name, value in mark.kwargs.items()}
+    changes = {name: _parse(name, value, options, folders) for name, value in mark.kwargs.items()}
     return replace(options, **changes)
 
 
-def _parse(name: str, value: Any, before: LaunchOptions) -> Any:
+def _parse(name: str, value: Any, before: LaunchOptions, folders: list[Path]) -> Any:
     match name:
         case "lnc" if value not in (1, 2) or not hasattr(value, "__index__") or value is True:
             raise setup_error("bad-setting", f"lnc must be 1 or 2, not {value!r}")
@@ -38,7 +43,7 @@ def _parse(name: str, value: Any, before: LaunchOptions) -> Any:
         case "repeat":
             return int(value)
         case "allow":
-            return before.allow | values.waivable_codes(value)
+            return before.allow | parse_waivers(value, folders)
         case "cc_flags":
             return before.cc_flags + _flags(value)
         case "env":

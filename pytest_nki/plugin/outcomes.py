@@ -56,9 +56,11 @@ class PhaseOutcome:
             state.log.recorder.failed_in_own_code |= not self._can_be_replayed()
         is_excused = isinstance(self._raised, _SKIPS) or (verdict and verdict.outcome == "xfailed")
         state.has_failed |= report.failed or not (self._raised is None or is_excused)
-        _note_phase(state.record, report, reason, self._raised)
+        if _note_phase(state.record, report, reason, self._raised):
+            state.cause = error.diagnostics[0] if error else None
         keep_or_discard(state, report)
         if report.when == "teardown":
+            _note_cause(state.record, state.cause)
             report.user_properties += _junit_properties(state.record)
         # The set-up's copy lets the controller place a test whose worker then crashes.
         if report.when != "call":
@@ -290,15 +292,23 @@ def _add_section(report: pytest.TestReport, title: str, text: str) -> None:
 
 def _note_phase(
     record: TestRecord, report: pytest.TestReport, reason: str, raised: BaseException | None
-) -> None:
-    """``reason`` is ours; without one, the exception or the report gives it."""
+) -> bool:
+    """Whether this phase gives the test its outcome. ``reason`` is ours, if we have one."""
     record.duration_s += report.duration
     outcome = _outcome_of(report)
     if outcome == "passed" or record.outcome in ("failed", "error"):
-        return
+        return False
     text = reason or getattr(report, "wasxfail", "") or str(raised or report.longreprtext)
     record.outcome = outcome
     record.reason = text.strip().partition("\n")[0][:500] or type(raised).__name__
+    return True
+
+
+def _note_cause(record: TestRecord, cause: Diagnostic | None) -> None:
+    if cause is not None:
+        if all(each is not cause for each in record.diagnostics):
+            record.diagnostics.append(cause)
+        record.cause = [each is cause for each in record.diagnostics].index(True)
 
 
 def _outcome_of(report: pytest.TestReport) -> Outcome:

@@ -107,11 +107,15 @@ class Collector:
             test.outcome, test.reason = underway.failure
         root, host = origin
         for diagnostic in test.diagnostics:
-            if where := diagnostic.location:
-                diagnostic.location = replace(where, path=_below(root, where.path))
+            diagnostic.location = _from_root(root, diagnostic.location)
+        test.waived = [replace(e, location=_from_root(root, e.location)) for e in test.waived]
         if test.artifacts and (root, host) != (self._root, self._host):
             test.artifacts = f"{host}:{os.path.join(root, test.artifacts)}"
         self.tests.append(test)
+
+
+def _from_root(root: str, where: SourceLine | None) -> SourceLine | None:
+    return where and replace(where, path=_below(root, where.path))
 
 
 def _below(root: str, path: str) -> str:

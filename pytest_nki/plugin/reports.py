@@ -1,5 +1,7 @@
 """Writes a run's summary, its report files and what GitHub Actions shows."""
 
+import argparse
+import contextlib
 import os
 import platform
 import sys
@@ -12,8 +14,11 @@ import pytest
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.settings import Settings
+from pytest_nki.plugin.options import flag_of, ini_value
 from pytest_nki.plugin.report_collector import Collector
+from pytest_nki.plugin.resolve_settings import resolve_option
 from pytest_nki.reporting import terminal
+from pytest_nki.reporting.causes import cause_lines
 from pytest_nki.reporting.costs import cost_lines
 from pytest_nki.reporting.destinations import check_destinations, write_report
 from pytest_nki.reporting.matrix import Matrix
@@ -24,10 +29,19 @@ from pytest_nki.reporting.summary import launch_lines, notices_of
 # Found by name: pytester can load this module twice, and each copy would have its own stash key.
 _COLLECTOR = "nki-collector"
 _MOST_ROWS = 20
+_MOST_CAUSES = 10
 _MOST_FOLDERS = 10
 _MOST_MUTATED_LINES = 100
 # These run no test, and must not replace the reports of a run that did.
-_LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow")
+_LISTING_OPTIONS = (
+    "collectonly",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "cacheshow",
+    "markers",
+    "help",
+    "version",
+)
 
 
 def register(config: pytest.Config, settings: Settings) -> None:
@@ -46,6 +60,31 @@ def register(config: pytest.Config, settings: Settings) -> None:
     except NkiError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(_Reports(config, settings, collector), "nki-reports")
+
+
+def outdate_reports(config: pytest.Config, flags: argparse.Namespace) -> None:
+    """Mark the reports as unfinished at once, or an earlier run's would outlive a failed start."""
+    if any(getattr(flags, name, False) for name in _LISTING_OPTIONS):
+        return
+    unfinished = Collector(Settings(), config.rootpath).run_record(None)
+    for name in ("json", "html"):
+        # Whatever is wrong here is reported when the options are checked.
+        with contextlib.suppress(pytest.UsageError, NkiError):
+            flag = getattr(flags, f"nki_{name}", None)
+            if value := flag or ini_value(config, name):
+                path = resolve_option(config, name, value, on_command_line=bool(flag))
+                check_destinations({name: path})
+                write_report(name, path, _render(name, unfinished))
+
+
+def _render(kind: str, run: RunRecord) -> str:
+    if kind == "json":
+        from pytest_nki.reporting.json_report import render_json
+
+        return render_json([run])
+    from pytest_nki.reporting.html_page import render_html
+
+    return render_html(Matrix([run]))
 
 
 def collector_of(config: pytest.Config) -> Collector:
@@ -137,7 +176,8 @@ class _Reports:
         files = settings.json or settings.html or settings.keep_artifacts or settings.update
         checks = settings.require or settings.compile or settings.compile_only
         asked = files or checks or len(settings.devices) > 1
-        return bool(asked or run.all_launches() or notices_of([run]))
+        waived = any(test.waived for test in run.tests)
+        return bool(asked or waived or run.all_launches() or notices_of([run]))
 
     def _summary_lines(self, run: RunRecord) -> Iterator[terminal.Line]:
         verbose = self._config.get_verbosity() > 0
@@ -147,6 +187,8 @@ class _Reports:
             yield []
         yield from map(terminal.plain_line, cost_lines(run))
         yield from map(terminal.plain_line, launch_lines([run]) + notices_of([run]))
+        causes = cause_lines([run], self._config.rootpath, None if verbose else _MOST_CAUSES)
+        yield from map(terminal.plain_line, causes)
         yield from terminal.kept_lines(run, None if verbose else _MOST_FOLDERS)
         yield from (terminal.plain_line(f"report: {display_path(path)}") for path in self._written)
         yield from (terminal.plain_line(error, "red") for error in self._write_errors)
@@ -160,19 +202,12 @@ class _Reports:
 
     def _write_files(self, run: RunRecord) -> None:
         """Write each report that was asked for; one that fails does not stop the other."""
-        texts = []
-        if self._settings.json:
-            from pytest_nki.reporting.json_report import render_json
-
-            texts.append(("--nki-json", self._settings.json, render_json([run])))
-        if self._settings.html:
-            from pytest_nki.reporting.html_page import render_html
-
-            texts.append(("--nki-html", self._settings.html, render_html(Matrix([run]))))
         self._written, self._write_errors = [], []
-        for option, path, text in texts:
+        for name, path in (("json", self._settings.json), ("html", self._settings.html)):
+            if path is None:
+                continue
             try:
-                write_report(option, path, text)
+                write_report(flag_of(name), path, _render(name, run))
                 self._written.append(path)
             except NkiError as error:
                 self._write_errors.append(error.diagnostics[0].message)

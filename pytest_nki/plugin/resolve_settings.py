@@ -12,7 +12,8 @@ from pytest_nki.core import values
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.releases import parse_release
 from pytest_nki.core.settings import Settings
-from pytest_nki.plugin.options import flag_of
+from pytest_nki.core.waivers import parse_waivers
+from pytest_nki.plugin.options import flag_of, ini_value
 
 _FIELDS = {"device": "devices", "version": "nki_version"}
 _PROFILES = ("system", "device", "session", "full")
@@ -23,19 +24,23 @@ def resolve_settings(config: pytest.Config, given: dict[str, tuple[Any, bool]]) 
         "root": config.rootpath,
         "artifacts_dir": config.rootpath / "nki-artifacts",
     }
-    ini_folder = config.inipath.parent if config.inipath else config.rootpath
     for name, (value, on_command_line) in given.items():
-        base = config.invocation_params.dir if on_command_line else ini_folder
-        try:
-            fields[_FIELDS.get(name, name)] = _parse(name, value, base)
-        except NkiSetupError as error:
-            source = flag_of(name) if on_command_line else f"nki_{name}"
-            raise usage_error(source, error) from None
+        fields[_FIELDS.get(name, name)] = resolve_option(config, name, value, on_command_line)
+    if "allow" in given and given["allow"][1]:  # the command line adds to the ini file's
+        fields["allow"] |= resolve_option(config, "allow", ini_value(config, "allow") or [], False)
     for name in ("provide_modules", "xla_on_cpu"):  # about imports, so no launch needs them
         fields.pop(name, None)
     if fields.get("profile") or fields.get("compile_only") or fields.get("cost"):
         fields["keep_artifacts"] = True
     return with_default_release(Settings(**fields))
+
+
+def resolve_option(config: pytest.Config, name: str, value: Any, on_command_line: bool) -> Any:
+    ini_folder = config.inipath.parent if config.inipath else config.rootpath
+    try:
+        return _parse(name, value, config.invocation_params.dir if on_command_line else ini_folder)
+    except NkiSetupError as error:
+        raise usage_error(flag_of(name) if on_command_line else f"nki_{name}", error) from None
 
 
 def usage_error(source: str, error: NkiSetupError) -> pytest.UsageError:
@@ -55,7 +60,7 @@ def _parse(name: str, value: Any, base: Path) -> Any:
         case "timeout" | "compile_timeout":
             return values.seconds(value)
         case "allow":
-            return values.waivable_codes(value)
+            return parse_waivers(value, [base])
         case "profile":
             return values.one_of(value, _PROFILES, "profile")
         case "artifacts_dir" | "cache_dir" | "json" | "html":

@@ -1,15 +1,23 @@
 """Judgements on a whole run, made on the controller so that they hold under xdist."""
 
+import sys
 from collections import Counter
 from typing import Any
 
 import pytest
 
+from pytest_nki.backends.import_hook import sdk_installed
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.records import LaunchRecord
 from pytest_nki.core.text import plural
 from pytest_nki.plugin.reports import collector_of
 from pytest_nki.plugin.run_state import RunState
+
+_NOTHING_LAUNCHED = (
+    "nki was imported, but no test reached a kernel: look for a fallback or a skip, "
+    "and pass --nki-require to fail such a run"
+)
+_DIRECT_CALLS = "; with AWS's nki installed, only launches through nki_run are seen"
 
 
 class RunChecks:
@@ -18,6 +26,7 @@ class RunChecks:
         self._on_worker = hasattr(run.config, "workerinput")
         self._first_test_with: dict[str, str] = {}
         self._complaint = ""
+        self._imported_nki = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -32,6 +41,7 @@ class RunChecks:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         output, collector = getattr(node, "workeroutput", {}), collector_of(self._run.config)
+        self._imported_nki |= output.pop("nki_imported", False)
         collector.launches += [from_plain(LaunchRecord, x) for x in output.pop("nki_launches", ())]
         collector.notices += [
             x for x in output.pop("nki_notices", ()) if x not in collector.notices
@@ -41,17 +51,21 @@ class RunChecks:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config, outside = self._run.config, self._run.launches_outside_tests
         notices = self._run.notices_outside_tests
+        self._imported_nki |= "nki" in sys.modules or "neuronxcc.nki" in sys.modules
         if self._on_worker:
             output = config.workeroutput  # type: ignore[attr-defined]
             output.update(nki_launches=to_plain(outside), nki_notices=notices)
+            output["nki_imported"] = self._imported_nki
             return
         collector = collector_of(config)
         collector.launches += outside
         collector.notices += notices
+        launches = collector.launches + [each for test in collector.tests for each in test.launches]
+        if self._run.opted_in and self._imported_nki and session.testscollected and not launches:
+            collector.notices.append(_NOTHING_LAUNCHED + _DIRECT_CALLS * sdk_installed())
         required = self._run.settings.require
         if required is None or config.option.collectonly:
             return
-        launches = collector.launches + [each for test in collector.tests for each in test.launches]
         if shortfall := _shortfall(required, launches):
             self._complaint = f"--nki-require={required} is not met: {shortfall}"
             collector.problems.append(self._complaint)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.plain_data import from_plain, to_plain
+from pytest_nki.core.records import TestRecord
 from pytest_nki.core.text import byte_size
 from pytest_nki.reporting.run_record import RunRecord
 
@@ -31,6 +32,15 @@ def written_by_a_run(path: Path) -> bool:
         return False
     is_report = isinstance(document, dict) and document.get("format") == FORMAT
     return is_report and not document.get("merged")
+
+
+def is_other_json(path: Path) -> bool:
+    """Whether the file is whole, and no report. A damaged one may have been a report."""
+    try:
+        document = _read_document(path)
+    except NkiSetupError:
+        return False
+    return not (isinstance(document, dict) and document.get("format") == FORMAT)
 
 
 def read_runs(path: Path) -> list[RunRecord]:
@@ -60,7 +70,23 @@ def _rebuild_run(data: Any) -> RunRecord:
     for test in data["tests"]:
         if "outcome" not in test:  # the record's default would make it a pass
             raise ValueError(f"{test['nodeid']} has no outcome")
+    for test, stored in zip(run.tests, data["tests"], strict=True):
+        if "cause" not in stored:
+            _infer_later_fields(test)
     return run
+
+
+def _infer_later_fields(test: TestRecord) -> None:
+    """The first release stored neither a test's cause nor why a launch did not run."""
+    idle = [launch for launch in test.launches if not launch.executed]
+    for launch in idle[: sum(each.phase == "setup" for each in test.diagnostics)]:
+        launch.stopped = True
+    errors = [at for at, each in enumerate(test.diagnostics) if each.severity == "error"]
+    quoted = [
+        at for at in errors if test.diagnostics[at].headline.partition("\n")[0][:80] in test.reason
+    ]
+    failed_a_check = test.mismatches or test.reason.startswith(("assert ", "AssertionError"))
+    test.cause = next(iter(quoted or ([] if failed_a_check else errors)), None)
 
 
 def _read_document(path: Path) -> Any:

@@ -54,13 +54,8 @@ class RunRecord:
 
 def cause_of(test: TestRecord) -> Diagnostic | None:
     """The diagnostic that failed the test, as against one that the test caught."""
-    errors = [each for each in test.diagnostics if each.severity == "error"]
-    for error in errors:
-        if error.headline.partition("\n")[0][:80] in test.reason:
-            return error
-    if test.mismatches or test.reason.startswith(("assert ", "AssertionError")):
-        return None
-    return errors[0] if errors else None
+    is_known = test.cause in range(len(test.diagnostics))
+    return test.diagnostics[test.cause or 0] if is_known else None
 
 
 def reason_is_news(test: TestRecord) -> bool:

@@ -18,21 +18,17 @@ _RUNNERS = {
 def launch_lines(runs: Sequence[RunRecord]) -> list[str]:
     """One line for each back end and device."""
     groups: dict[tuple[str, str], list[LaunchRecord]] = defaultdict(list)
-    stopped: Counter[tuple[str, str]] = Counter()
     for run in runs:
         for launch in run.all_launches():
             groups[launch.device, launch.backend].append(launch)
-        for test in run.tests:
-            idle = [launch for launch in test.launches if not launch.executed]
-            refusals = sum(each.phase == "setup" for each in test.diagnostics)
-            stopped.update((launch.device, launch.backend) for launch in idle[:refusals])
-    lines = [_launch_line(groups[key], stopped[key]) for key in sorted(groups)]
+    lines = [_launch_line(groups[key]) for key in sorted(groups)]
     return lines or ["no kernel was launched"]
 
 
-def _launch_line(launches: list[LaunchRecord], stopped: int) -> str:
+def _launch_line(launches: list[LaunchRecord]) -> str:
     backend, device = launches[0].backend, launches[0].device
     executed = sum(launch.executed for launch in launches)
+    stopped = sum(launch.stopped and not launch.executed for launch in launches)
     count = plural(executed, "launch", "launches")
     if executed:
         parts = [f"{count} {_RUNNERS.get(backend, 'on a back end that another plugin provides')}"]

@@ -15,6 +15,7 @@ def launch(device="trn2", backend="emulator", executed=True, **fields):
 
 def result(name="test_a.py::test_a", outcome="passed", device="trn2", backend="emulator", **fields):
     fields.setdefault("launches", [launch(device, backend)])
+    fields.setdefault("cause", 0 if fields.get("diagnostics") else None)
     return TestRecord(f"{name}[{device}]", name, device, backend, outcome, **fields)
 
 

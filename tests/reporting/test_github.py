@@ -53,7 +53,7 @@ def test_a_warning_is_annotated_as_one():
         failure(fault("/elsewhere/kernel.py")),
         failure(fault("/w/venv/lib/site-packages/kernel.py")),
         result(outcome="failed", mismatches=[mismatch()]),
-        result(outcome="failed", reason="assert 1 == 2", diagnostics=[fault()]),
+        result(outcome="failed", reason="assert 1 == 2", diagnostics=[fault()], cause=None),
     ],
     ids=["outside", "installed", "mismatch", "caught-then-failed"],
 )
@@ -64,7 +64,7 @@ def test_the_test_is_annotated_where_no_kernel_line_applies(test):
 
 def test_of_several_errors_the_one_that_failed_the_test_is_annotated():
     caught, fatal = fault(line=1), fault(line=2, code="tile-shape")
-    test = result(outcome="failed", reason=fatal.headline, diagnostics=[caught, fatal])
+    test = result(outcome="failed", reason=fatal.headline, diagnostics=[caught, fatal], cause=1)
     assert [properties["line"] for _, properties, _ in annotations(test)] == ["2"]
 
 

@@ -91,7 +91,9 @@ def test_launch_lines_say_what_ran_the_kernels():
     run = run_of(
         result(launches=[launch(), launch(executed=False)]),
         result(launches=on_device),
-        result(launches=[launch("trn3", "neuron", executed=False)], diagnostics=refused),
+        result(
+            launches=[launch("trn3", "neuron", executed=False, stopped=True)], diagnostics=refused
+        ),
         launches=[launch()],
     )
     assert launch_lines([run]) == [

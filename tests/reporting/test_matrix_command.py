@@ -6,7 +6,7 @@ import pytest
 
 from pytest_nki.cli.main import main
 from pytest_nki.reporting.json_report import LARGEST_REPORT, read_runs, render_json
-from tests.reporting.builders import Page, marked_up_run, result, run_of
+from tests.reporting.builders import Page, fault, launch, marked_up_run, result, run_of
 
 VERSION_1 = Path(__file__).with_name("report_v1.json").read_text("utf-8")
 
@@ -158,3 +158,27 @@ def test_on_github_the_merge_writes_the_step_summary(matrix, monkeypatch):
     Path("a.json").write_text(render_json([marked_up_run()]))
     assert matrix("a.json")[0] == 1
     assert "1 of 1 kernel test failed" in Path("summary.md").read_text("utf-8")
+
+
+def test_reports_in_subfolders_count(matrix):
+    save("jobs/top.json", result("t"))
+    Path("jobs/trn1/deep").mkdir(parents=True)
+    save("jobs/trn1/deep/report.json", result("t", "failed", device="trn1"))
+    Path("jobs/trn1/test.json").write_text('{"format": "pytest-nki artifacts"}')
+    Path("jobs/trn1/loop").symlink_to("..")
+    status, output = matrix("jobs")
+    assert (status, "failed on trn1" in output) == (1, True)
+    Path("jobs/trn1/deep/report.json").write_text('{"format": "pytest-nki-rep')
+    assert matrix("jobs")[0] == 2
+
+
+def test_the_cause_is_inferred_for_a_report_that_stores_none(matrix):
+    caught, fatal = fault(line=1), fault(line=2, code="bad-argument")
+    refused = {"launches": [launch(executed=False)], "diagnostics": [caught, fatal]}
+    save("old.json", result("t", "failed", reason=fatal.headline, **refused))
+    document = json.loads(Path("old.json").read_text())
+    del document["runs"][0]["tests"][0]["cause"]
+    Path("old.json").write_text(json.dumps(document))
+    output = matrix("old.json")[1]
+    assert "1 test failed with bad-argument at kernels/gather.py:2" in output
+    assert "1 stopped by a set-up error" in output

@@ -20,6 +20,7 @@ from pytest_nki.core.device import parse_device
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.waivers import moved_waivers
 from pytest_nki.transport.current_source import unpack_on_current_source
 from pytest_nki.transport.unpacking import unpack_call
 
@@ -72,11 +73,14 @@ class Replayer:
             message = f"the call could not be kept: {kept.not_replayable}"
             raise setup_error("bad-stored-file", message)
         packed = self.folder.call(kept)
+        options = kept.options if timed else replace(kept.options, timeout=None)
         if self.current_root is None:
             unpacking = unpack_call(packed)
         else:
             old_root = Path(str(self.folder.test.settings.get("root", "/")))
             unpacking = unpack_on_current_source(packed, old_root, self.current_root)
+            waivers = moved_waivers(options.allow, old_root, self.current_root)
+            options = replace(options, allow=waivers)
         neff = self.folder.launch_file(kept, kept_format.LOADED_NEFF_FILE)
         with unpacking as call:
             launch = Launch(
@@ -85,7 +89,7 @@ class Replayer:
                 call.kwargs,
                 self.runner.device(parse_device(kept.device)),
                 functools.cache(lambda: Path(tempfile.mkdtemp(dir=self.scratch))),
-                kept.options if timed else replace(kept.options, timeout=None),
+                options,
                 self.runner.settings,
                 mode="compile" if kept.mode == "compile" else "run",
                 neff=neff if call.kernel is None else None,

@@ -31,7 +31,11 @@ def adds_to(core: Core, view: View, selector: Any, explicit: bool) -> Array | bo
             core,
             view,
             "an instruction other than a matmul wrote last",
-            [f"only NeuronCore-v4 can add to such values, and {core.device.name} is older"],
+            [
+                f"only NeuronCore-v4 can add to such values, and {core.device.name} is older",
+                "AWS calls the result undefined, though devices have been seen to get it right "
+                "on PSUM that was zeroed",
+            ],
         )
     return written
 

@@ -7,6 +7,7 @@ from typing import NoReturn
 from pytest_nki.core.codes import SANITIZER_CODES
 from pytest_nki.core.diagnostic import Diagnostic, Severity, SourceLine
 from pytest_nki.core.errors import error_for
+from pytest_nki.core.waivers import Waived, waives
 from pytest_nki.emulator.state.history import freeze_history
 from pytest_nki.emulator.state.run import Run, core_if_running, current_core
 from pytest_nki.emulator.state.sites import OWN_FOLDER, Site
@@ -17,6 +18,10 @@ _MOST_FINDINGS = 200
 
 class Stop(BaseException):
     """Unwinds a kernel that cannot go on. The reason is already among the findings."""
+
+
+class _WaivedSites(dict[tuple[str, Site], None]):
+    """The code and the site of each finding that a waiver kept quiet, in order."""
 
 
 def rule(
@@ -35,7 +40,7 @@ def refuse(code: str, message: str, help: str = "", *, notes: Sequence[str] = ()
     """A rule is broken and the instruction has no meaning. Ends the launch, even if waived."""
     __tracebackhide__ = True
     core = core_if_running()
-    if core is not None and code in core.run.allow:
+    if core is not None and waives(core.run.allow, code, core.here().source):
         notes = [*notes, f"{code} is waived, but the emulator cannot continue past this line"]
     report(code, message, help, notes=notes, waivable=False)
     raise Stop(message)
@@ -95,11 +100,14 @@ def report(
     run = core.run
     if core.draft is not None:
         core.draft.is_reusable = False  # so that every use is reported, at its own line
-    if waivable and code in run.allow:
-        return
     if waivable and run.launch.mode == "compile" and code in SANITIZER_CODES:
         return
     where = site or core.here()
+    if waivable and run.allow:
+        waived = run.part(_WaivedSites)
+        if (code, where) in waived or waives(run.allow, code, where.source):
+            waived[code, where] = None
+            return
     key = code, severity, where
     if key in run.findings:
         run.findings[key].count += 1
@@ -121,6 +129,7 @@ def report(
         help=help,
         severity=severity,
     )
+    run.findings[key].ends_launch = not waivable
     if severity == "error":
         freeze_history(core)
 
@@ -143,6 +152,10 @@ def importance(finding: Diagnostic) -> tuple[bool, int, bool]:
         ("setup", "compile", "runtime").index(finding.phase),
         finding.code == "unwritten-output",  # more often an effect than a cause
     )
+
+
+def waived_findings(run: Run) -> list[Waived]:
+    return [Waived(code, site.source) for code, site in run.part(_WaivedSites)] if run.allow else []
 
 
 def caller_notes(lines: Sequence[SourceLine]) -> list[str]:

@@ -201,7 +201,7 @@ class _Reader:
             equal_nan="equal_nan" in settings and settings["equal_nan"].boolean(),
             golden="golden" in settings and settings["golden"].boolean(),
             expects_error="expect" in settings,
-            marks=marks_of(settings, self._runner),
+            marks=marks_of(settings, self._runner, [self._importer.folder, self._importer.root]),
         )
 
     def _find(self, node: Node) -> Any:

@@ -6,15 +6,20 @@ from typing import Any
 
 import pytest
 
+from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.plugin.states import run_of
 from pytest_nki.plugin.usage import DEVICE_NAME
 
 
 def collect_file(parent: pytest.Collector, path: Path) -> pytest.Collector | None:
-    if not path.name.startswith("test_") and not parent.session.isinitpath(path):
-        return None
-    return CaseFile.from_parent(parent, path=path)
+    if path.name.startswith("test_") or parent.session.isinitpath(path):
+        return CaseFile.from_parent(parent, path=path)
+    if any(map(parent.session.isinitpath, path.parents)):
+        run_of(parent.config).notices_outside_tests.append(
+            f"{display_path(path)} was not collected: name it test_{path.name}, or pass its path"
+        )
+    return None
 
 
 class CaseFile(pytest.File):

@@ -1,6 +1,7 @@
 """The settings of a YAML case that are the same markers that a Python test would carry."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import pytest
 
@@ -23,14 +24,16 @@ _SHORT_CODES = {"oob": "NRT_EXEC_OOB", "nan": NAN, "timeout": TIMEOUT}
 MARK_KEYS = (*_OPTIONS, "devices", "backends", "expect", "match")
 
 
-def marks_of(settings: dict[str, Node], runner: Runner) -> list[pytest.MarkDecorator]:
+def marks_of(
+    settings: dict[str, Node], runner: Runner, folders: list[Path]
+) -> list[pytest.MarkDecorator]:
     """Each is tried here, where a mistake in it can still be given a line."""
     marks = []
     for key, read in _OPTIONS.items():
         if node := settings.get(key):
             marks.append(pytest.mark.nki_options(**{key: read(node)}))
             with node.blamed():
-                overlay(LaunchOptions(), marks[-1].mark)
+                overlay(LaunchOptions(), marks[-1].mark, folders)
     if node := settings.get("devices"):
         with node.blamed():
             marks.append(pytest.mark.nki_devices(*values.devices(node.words())))
