@@ -8,11 +8,17 @@ from pytest_nki.core.estimate import CostReport, microseconds
 from pytest_nki.core.launch import Counts, Timing
 from pytest_nki.core.records import BaselineChange
 from pytest_nki.regression.baseline_files import Measurement
-from pytest_nki.regression.estimates import StoredEstimate, blame_for_rise, engine_changes
+from pytest_nki.regression.estimates import (
+    StoredEstimate,
+    blame_for_rise,
+    engine_changes,
+    only_sheds_work,
+)
 
 DEFAULT_THRESHOLD = 0.10
 
 _CLEAR_FALL = 0.10  # the model is checked on gaps of this size; a smaller one is too close to call
+_REORDERING = 0.02  # less work can lengthen a schedule a little, by changing its order
 _DEVIATIONS = 2  # a change within this many standard deviations may be noise
 _LINES_SHOWN = 3
 # Each metric's unit, and the cost by line that adds up to it.
@@ -119,6 +125,8 @@ def _judge_estimate(
             judgement.changes.append(_estimate_change(name, None, now, regressed=False))
         return ""
     old, new = before.total_us, now.total_us
+    if only_sheds_work(now, before):
+        threshold = max(threshold, _REORDERING)
     regressed = new - old > threshold * old
     news = f"estimated time: {microseconds(old)} -> {microseconds(new)} ({_percent(old, new)})"
     if new != old:

@@ -41,6 +41,12 @@ def engine_changes(now: StoredEstimate, before: StoredEstimate) -> Iterator[str]
             yield f"{engine}{where}: {microseconds(old)} -> {microseconds(new)}"
 
 
+def only_sheds_work(now: StoredEstimate, before: StoredEstimate) -> bool:
+    """Whether some engine works less, and none more."""
+    steps = [new - old for _, _, old, new in _busy_times(now, before)]
+    return max(steps, default=0) <= 0 and min(steps, default=0) < 0
+
+
 def blame_for_rise(estimate: Estimate, before: StoredEstimate) -> Iterator[str]:
     """The engine that lost the most time, and the lines on which it did."""
     now = StoredEstimate.of(estimate)

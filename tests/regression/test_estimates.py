@@ -6,6 +6,12 @@ import re
 import pytest
 import yaml
 
+from pytest_nki.core.estimate import CostReport, Estimate
+from pytest_nki.core.launch import Counts
+from pytest_nki.regression.baseline_files import Measurement
+from pytest_nki.regression.baselines import judge
+from pytest_nki.regression.estimates import StoredEstimate
+
 KERNEL = """
     @nki.jit
     def work(x, width, loads, spare, reuse, ballast):
@@ -25,7 +31,8 @@ KERNEL = """
 
     def arguments():
         defaults = {"WIDTH": 64, "LOADS": 1, "SPARE": 0, "REUSE": 0, "BALLAST": 0}
-        return np.zeros((6, 128, 2048), np.float32), *(int(knob(*each)) for each in defaults.items())
+        x = np.zeros((6, 128, 2048), np.float32)
+        return x, *(int(knob(*each)) for each in defaults.items())
 """
 BENCHMARK = f"""{KERNEL}
     def test_it(nki_benchmark):
@@ -103,7 +110,7 @@ def test_counts_may_rise_where_the_estimate_clearly_fell(change):
     ("before", "after", "words"),
     [
         ({}, {"SPARE": 512}, "(counts, not times)"),
-        ({"WIDTH": 512}, {"SPARE": 512}, "too close to call"),
+        ({"WIDTH": 2048}, {"SPARE": 512}, "too close to call"),
         ({"LOADS": 9}, {"BALLAST": 2}, "only a lower bound"),
     ],
 )
@@ -112,6 +119,20 @@ def test_counts_may_not_rise_otherwise(change, before, after, words):
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["E*peak SBUF per partition: *"])
     assert words in result.stdout.str()
+
+
+@pytest.mark.parametrize(
+    ("total", "vector", "regressed"),
+    [(101, 49, False), (103, 49, True), (100.01, 50, True), (100.01, 51, True), (100, 51, False)],
+)
+def test_only_a_kernel_that_sheds_work_may_rise_a_little(total, vector, regressed):
+    def measured(total, vector):
+        estimate = Estimate(total, "dma", ({"dma": 80, "vector": vector},))
+        counts = Counts({}, 0, 0, 0, 0, 0)
+        return Measurement("k", 1, counts, estimate=StoredEstimate.of(estimate)), estimate
+
+    (before, _), (now, estimate) = measured(100, 50), measured(total, vector)
+    assert judge(now, before, 0.1, 0, CostReport(estimate)).regressed == regressed
 
 
 def of_another_model(document, entry):

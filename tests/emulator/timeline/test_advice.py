@@ -27,7 +27,8 @@ def gather(rows):
 
 def too_much():
     tiles = [nl.zeros((128, 30_000), nl.float32) for _ in range(2)]
-    nisa.tensor_copy(*tiles)
+    for each in tiles:
+        nisa.tensor_copy(each, each)
 
 
 @pytest.mark.parametrize(
@@ -120,4 +121,4 @@ def test_a_change_of_the_model_comes_with_a_new_version():
         for device in ("trn1", "trn2", "trn3")
         for dtype in (nl.float32, nl.bfloat16)
     ]
-    assert (MODEL_VERSION, totals) == (1, [])
+    assert (MODEL_VERSION, totals) == (1, [40.442, 29.887, 39.384, 33.858, 34.94, 33.73])

@@ -38,6 +38,14 @@ def copy(dtype, **options):
     return lambda: nisa.tensor_copy(tile(dtype=dtype), tile(dtype=dtype), **options)
 
 
+def strided(step):
+    return lambda: nisa.tensor_copy(tile(1024 // step), tile()[:, ::step])
+
+
+def transpose(dtype):
+    return lambda: nisa.nc_transpose(psum(128, dtype), tile(128, dtype))
+
+
 def add(dtype):
     return lambda: nisa.tensor_tensor(*(tile(dtype=dtype) for _ in range(3)), nl.add)
 
@@ -63,8 +71,8 @@ CYCLES = {
     "narrow matmul": ("trn2", "tensor", 64, matmul(128, 8, BF16)),
     "small matmul": ("trn2", "tensor", 16, matmul(16, 8, BF16)),
     "double row": ("trn2", "tensor", 512, double_row),
-    "transpose": ("trn2", "tensor", 128, lambda: nisa.nc_transpose(psum(128, BF16), tile(128, BF16))),
-    "float32 transpose": ("trn2", "tensor", 256, lambda: nisa.nc_transpose(psum(128), tile(128))),
+    "transpose": ("trn2", "tensor", 128, transpose(BF16)),
+    "float32 transpose": ("trn2", "tensor", 256, transpose(F32)),
     "activation": ("trn1", "scalar", 1024, lambda: nisa.activation(tile(), nl.exp, tile())),
     "short activation": ("trn2", "scalar", 64, lambda: nisa.activation(tile(1), nl.exp, tile(1))),
     "reducing activation": ("trn2", "scalar", 1088, summed_exponentials),
@@ -77,8 +85,8 @@ CYCLES = {
     "16-bit copy from PSUM": (
         "trn2", "vector", 256, lambda: nisa.tensor_copy(tile(512, BF16), psum(512, BF16))
     ),
-    "stride of 16 bytes": ("trn1", "vector", 256, lambda: nisa.tensor_copy(tile(256), tile()[:, ::4])),
-    "stride of 32 bytes": ("trn1", "vector", 256, lambda: nisa.tensor_copy(tile(128), tile()[:, ::8])),
+    "stride of 16 bytes": ("trn1", "vector", 256, strided(4)),
+    "stride of 32 bytes": ("trn1", "vector", 256, strided(8)),
     "addition": ("trn1", "vector", 2048, add(F32)),
     "bfloat16 addition": ("trn1", "vector", 1024, add(BF16)),
     "float16 addition on trn1": ("trn1", "vector", 2048, add(FP16)),
