@@ -162,6 +162,12 @@ class _Rank:
         result.diagnostics = ranked_findings(run)
         result.history = history_of(run)
         result.fault_operands = run.fault_operands
+        is_wanted = run.launch.mode == "benchmark" or run.launch.settings.cost
+        # Of several ranks, the first stands for all.
+        if is_wanted and not run.rank and len(self._returned) == run.lnc and not result.errors:
+            from pytest_nki.emulator.analysis.timeline import cost_of
+
+            result.cost, result.chrome_trace = cost_of(run)
         return result
 
     def close(self) -> None:

@@ -109,7 +109,7 @@ class Benchmark:
             ]
         elif judgement.regressed:
             kind = "device time" if measured.timing else "counts, not times"
-            if any(change.regressed and change.unit == "us" for change in judgement.changes):
+            if all(change.unit == "us" for change in judgement.changes if change.regressed):
                 kind = "an estimate, not a measurement"
             lines = [
                 f"{measured.kernel} costs more than its baseline on {place} ({kind})",

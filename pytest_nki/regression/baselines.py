@@ -180,7 +180,7 @@ def _judge_counts(
         for cost in dict.fromkeys(risen):
             judgement.evidence += _costliest_lines(now, cost)
     elif fallen or excuse:
-        gains = "; ".join(filter(None, [excuse, *fallen, *judgement.asides]))
+        gains = "; ".join(filter(None, [*fallen, excuse, *judgement.asides]))
         judgement.notices.append(f"{name} costs less than its baseline: {gains}")
         if excused:
             judgement.notices.append(

@@ -47,9 +47,11 @@ def test_counts_are_exact_and_readable(project):
         "peak_sbuf_bytes": 16 * 4,
         "peak_psum_bytes": 0,
     }
-    assert stored(project) == {
-        "trn2": {"emulator": [{"kernel": "scale", "lnc": 1, "counts": counts}]}
-    }
+    devices = stored(project)
+    assert devices["trn2"]["emulator"][0].pop("estimate")["busy_us"] == [
+        {"dma": 2 * 0.55, "vector": round(64 / 960, 3)}
+    ]
+    assert devices == {"trn2": {"emulator": [{"kernel": "scale", "lnc": 1, "counts": counts}]}}
     project.run().assert_outcomes(passed=1)
     project.update().stdout.no_fnmatch_line("*wrote*")
 

@@ -100,7 +100,7 @@ def test_counts_may_rise_where_the_estimate_clearly_fell(change):
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(
         [
-            "*costs less than its baseline: estimated time: *DMA bytes*",
+            "*costs less than its baseline: DMA bytes*; estimated time: *",
             "*passes although counts rose*peak SBUF per partition: 8,192 -> 10,240*",
         ]
     )

@@ -8,6 +8,7 @@ from typing import Any
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.isa import costs
 from pytest_nki.emulator.machine.flows import EFFECT, SOURCE, Marked
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import (
@@ -18,6 +19,7 @@ from pytest_nki.emulator.machine.plans import (
     read,
     runs_on,
     step,
+    takes,
     write,
 )
 from pytest_nki.emulator.machine.schedule import BeforeExit, Schedule
@@ -63,6 +65,7 @@ def core_barrier(
     if members != [0, 1]:
         refuse("unsupported-on-device", f"core_barrier takes cores=(0, 1), not {cores!r}")
     step(EFFECT, _meet)
+    takes(costs.barrier)
 
 
 def _meet() -> None:
@@ -126,6 +129,7 @@ def sendrecv(
             f"the ranks of sendrecv are 0 and 1, not {send_to_rank!r} and {recv_from_rank!r}",
         )
     count_dma(src.size * src.itemsize)
+    takes(costs.sending, src, send_to_rank, pipe_id)
     exchange = partial(_exchange, src.dtype, send_to_rank, recv_from_rank, pipe_id)
     step(EFFECT, exchange, read(src), dst.live)
 
@@ -149,24 +153,26 @@ def _exchange(
     inbox = pipes[sender, core.index, pipe]
     if inbox.messages and sender != core.index:
         races.synchronize(core.run)
-    _Receipt(core, dst, inbox, f"in sendrecv for core {sender} on pipe {pipe}").begin()
+    _Receipt(core, dst, inbox, sender, pipe).begin()
 
 
 @instruction("")
-def receive(dst: Operand, inbox: RunTimeOperand) -> None:
+def receive(dst: Operand, inbox: RunTimeOperand, sender: int, pipe: int) -> None:
     """The second half of a sendrecv."""
+    takes(costs.receiving, sender, pipe)
     write(dst, step(SOURCE, _Inbox.take, inbox.live))
 
 
 class _Receipt:
     """The receiving half. Pipes do not block one another, so it can wait until `dst` is used."""
 
-    def __init__(self, core: Core, dst: View, inbox: _Inbox, what: str) -> None:
+    def __init__(self, core: Core, dst: View, inbox: _Inbox, sender: int, pipe: int) -> None:
         self._core = core
         self._site = core.site
         self._dst = dst
         self._inbox = inbox
-        self._what = what
+        self._route = sender, pipe
+        self._what = f"in sendrecv for core {sender} on pipe {pipe}"
         self._schedule = core.run.part(Schedule)
         self._done = False
 
@@ -213,7 +219,7 @@ class _Receipt:
                 f"sendrecv receives {message.dtype}{list(shape)} into {dst!r}",
                 notes=[f"it was sent at {message.site}"],
             )
-        receive(dst, self._inbox)
+        receive(dst, self._inbox, *self._route)
 
 
 def _check_exchange(src: Operand, dst: Operand, by_gpsimd: bool) -> None:

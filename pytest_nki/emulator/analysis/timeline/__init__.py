@@ -27,7 +27,7 @@ def cost_of(run: Run) -> tuple[CostReport, str]:
         max(ENGINES, key=lambda engine: max(core[engine] for core in busy_us)),
         busy_us,
         lines.by_line,
-        tuple(caveats_of(launch, timeline, is_lower_bound)),
+        tuple(caveats_of(run, timeline, is_lower_bound)),
     )
     report = CostReport(estimate, launch_us=rates.LAUNCH_NS / 1000, is_lower_bound=is_lower_bound)
     if not launch.settings.cost:

@@ -6,13 +6,13 @@ import numpy as np
 
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.core.estimate import Estimate, microseconds
-from pytest_nki.core.launch import Launch
 from pytest_nki.emulator.analysis.timeline import rates
 from pytest_nki.emulator.analysis.timeline.lines import Lines
 from pytest_nki.emulator.analysis.timeline.placement import Timeline
 from pytest_nki.emulator.analysis.timeline.prices import DMA, GPSIMD, TENSOR, Price, is_rewritten
 from pytest_nki.emulator.machine.costs import Transfer, Work
 from pytest_nki.emulator.memory.storage import PARTITIONS
+from pytest_nki.emulator.state.run import Run
 
 _UNCHECKED = "has never been checked against a device"
 _UNCHECKED_DEVICES = {"inf2": "Inf2", "trn3": "Trn3"}
@@ -23,8 +23,8 @@ _STALLED = 0.5  # of the timeline's length, for the busiest engine
 _SHORT_RUN_BYTES = 1024
 
 
-def caveats_of(launch: Launch, timeline: Timeline, spills: bool) -> Iterator[str]:
-    prices = timeline.stream.prices
+def caveats_of(run: Run, timeline: Timeline, spills: bool) -> Iterator[str]:
+    launch, prices = run.launch, timeline.stream.prices
     if spills:
         yield (
             "this is a lower bound: the live tiles do not fit SBUF (sbuf-pressure), "
@@ -41,10 +41,13 @@ def caveats_of(launch: Launch, timeline: Timeline, spills: bool) -> Iterator[str
     guessed = {
         price.plan.name
         for price in prices
-        if isinstance(price.cost, Work) and not price.cost.is_documented
+        if (price.plan.engine and price.plan.cost is None)
+        or (isinstance(price.cost, Work) and not price.cost.is_documented)
     }
     if guessed:
         yield f"AWS documents no cost for {', '.join(sorted(guessed))}, so the model guesses"
+    if run.rank is not None:
+        yield "this is rank 0 alone: neither the links nor the waits between ranks are modelled"
     if is_rewritten(launch):
         yield "the legacy compiler rewrites kernels, so a device may be far faster or slower"
 
