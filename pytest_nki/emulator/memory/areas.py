@@ -58,6 +58,10 @@ def covers(area: Area, other: Area) -> bool:
 
 
 def union(area: Area, other: Area) -> Area:
+    if not area:
+        return other
+    if len(area) == len(other) == 1 and area[0][0] == other[0][0]:  # the same partitions
+        return ((area[0][0], area[0][1] | other[0][1]),)
     for new_rows, new_columns in other:
         bands: dict[int, int] = {}
         for rows, columns in area:
