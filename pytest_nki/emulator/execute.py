@@ -25,7 +25,7 @@ from pytest_nki.emulator.rules.collectives import check_untouched
 from pytest_nki.emulator.sanitizers import overlap, races
 from pytest_nki.emulator.sanitizers.definedness import Origins
 from pytest_nki.emulator.sanitizers.outputs import check_output
-from pytest_nki.emulator.state.findings import Stop, ranked_findings
+from pytest_nki.emulator.state.findings import Stop, ranked_findings, waived_findings
 from pytest_nki.emulator.state.history import freeze_history, history_of
 from pytest_nki.emulator.state.run import Core, Run, running_core
 
@@ -160,6 +160,7 @@ class _Rank:
     def result(self) -> LaunchResult:
         run, result = self.run, self._result
         result.diagnostics = ranked_findings(run)
+        result.waived = waived_findings(run)
         result.history = history_of(run)
         result.fault_operands = run.fault_operands
         is_wanted = run.launch.mode == "benchmark" or run.launch.settings.cost

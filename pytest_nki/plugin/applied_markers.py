@@ -25,25 +25,44 @@ class AppliedMarkers:
     mistake: str = ""
 
 
+class MarkerList:
+    """A test's markers, the one that wins last."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._nodes = item.listchain()
+        # A function's beat its module's, and a node's first wins, as in `get_closest_marker`.
+        self.marks = [mark for node in self._nodes for mark in reversed(node.own_markers)]
+
+    def has_grown(self) -> bool:
+        """Take in what a fixture or the test has added since, which beats all the rest."""
+        if sum(len(node.own_markers) for node in self._nodes) <= len(self.marks):
+            return False
+        known = set(map(id, self.marks))
+        self.marks += [m for node in self._nodes for m in node.own_markers if id(m) not in known]
+        return True
+
+
 def apply_markers(
-    item: pytest.Item, runner: Runner, device: Device, defaults: LaunchOptions
+    marks: list[pytest.Mark],
+    item: pytest.Item,
+    runner: Runner,
+    device: Device,
+    defaults: LaunchOptions,
 ) -> AppliedMarkers:
     applied = AppliedMarkers(defaults)
-    # The outermost first, so that a function's options beat its module's.
-    for node in item.listchain():
-        for mark in _in_order_of_precedence(node.own_markers):
-            try:
-                if mark.name == "nki_options":
-                    folders = [item.path.parent, item.config.rootpath]
-                    applied.options = options_marker.overlay(applied.options, mark, folders)
-                elif mark.name in MARKERS:
-                    _apply(mark, applied, runner, device)
-                elif is_misspelt(mark.name, item.config):
-                    raise setup_error(
-                        "bad-setting", f"unknown marker{did_you_mean(mark.name, MARKERS)}"
-                    )
-            except NkiSetupError as error:
-                applied.mistake = f"@{mark.name}: {error.diagnostics[0].message}"
+    for mark in marks:
+        try:
+            if mark.name == "nki_options":
+                folders = [item.path.parent, item.config.rootpath]
+                applied.options = options_marker.overlay(applied.options, mark, folders)
+            elif mark.name in MARKERS:
+                _apply(mark, applied, runner, device)
+            elif is_misspelt(mark.name, item.config):
+                raise setup_error(
+                    "bad-setting", f"unknown marker{did_you_mean(mark.name, MARKERS)}"
+                )
+        except NkiSetupError as error:
+            applied.mistake = f"@{mark.name}: {error.diagnostics[0].message}"
     expected = {each.code for each in applied.expectations}
     if NAN in expected:
         applied.options = replace(applied.options, fail_on_nan=True)
@@ -52,11 +71,6 @@ def apply_markers(
         limit = runner.settings.timeout or _RUNTIME_DEFAULT_TIMEOUT
         applied.options = replace(applied.options, timeout=limit)
     return applied
-
-
-def _in_order_of_precedence(marks: list[pytest.Mark]) -> list[pytest.Mark]:
-    """A node's first marker wins, as it does for pytest's ``get_closest_marker``."""
-    return marks[::-1]
 
 
 def _apply(mark: pytest.Mark, applied: AppliedMarkers, runner: Runner, device: Device) -> None:

@@ -15,7 +15,7 @@ from pytest_nki.core.records import TestRecord
 from pytest_nki.core.settings import LaunchOptions
 from pytest_nki.core.text import printable
 from pytest_nki.core.waivers import Waived
-from pytest_nki.plugin.applied_markers import AppliedMarkers, apply_markers
+from pytest_nki.plugin.applied_markers import AppliedMarkers, MarkerList, apply_markers
 from pytest_nki.plugin.caught_errors import ErrorWatch
 from pytest_nki.plugin.device_matrix import device_asked_by, row_name
 from pytest_nki.plugin.launch_log import LaunchLog
@@ -47,21 +47,21 @@ class ItemState(Watcher):
         self.expectation_met = False
         self.has_failed = False  # also under xfail, but not by the fault that a marker expects
         self._left_out_of_matrix = asked is None and len(run.device_names) > 1
-        self._nodes = item.listchain()
-        self._markers: tuple[int, AppliedMarkers] | None = None
+        self._marker_list = MarkerList(item)
+        self._markers: AppliedMarkers | None = None
 
     @property
     def markers(self) -> AppliedMarkers:
         """Read again whenever a fixture or the test itself has added one."""
-        count = sum(len(node.own_markers) for node in self._nodes)
-        if self._markers is None or self._markers[0] != count:
+        if self._marker_list.has_grown() or self._markers is None:
             defaults = self.caller.defaults
             if self._limit_would_stop_debugging():
                 defaults = replace(defaults, timeout=None)
-            applied = apply_markers(self.item, self.run.runner, self.device, defaults)
+            marks = self._marker_list.marks
+            applied = apply_markers(marks, self.item, self.run.runner, self.device, defaults)
             applied.mistake = applied.mistake or self._device_mistake
-            self._markers = count, applied
-        return self._markers[1]
+            self._markers = applied
+        return self._markers
 
     def obey_markers(self) -> None:
         """Fail the test if a marker is wrong, and skip it if one excludes this run."""

@@ -13,6 +13,7 @@ def test_markers_that_are_added_while_a_test_runs_hold(project, chip):
         def add(request):
             request.node.add_marker(request.param)
 
+        @nki_options(fail_on_nan=False)
         def test_fails_by_option(strict, nki_run):
             nki_run(scale, TABLE * np.nan)
 

@@ -22,4 +22,5 @@ def merged(results: list[LaunchResult]) -> LaunchResult:
         (each for each in results if each.errors and each.errors[0] is diagnostics[0]), results[0]
     )
     outputs = None if has_failed else [result.outputs for result in results]
-    return replace(leading, outputs=outputs, diagnostics=diagnostics)
+    waived = [each for result in results for each in result.waived]
+    return replace(leading, waived=waived, outputs=outputs, diagnostics=diagnostics)
