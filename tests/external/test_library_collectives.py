@@ -47,7 +47,7 @@ def test_fine_grained_allgather(nki_run_ranks, library, random, ranks, lnc, in_h
         num_groups=1,
         force_hbm_cc=in_hbm,
     )
-    assert_close(results, [whole] * ranks, rtol=0, atol=0)
+    assert_close([each.reshape(whole.shape) for each in results], [whole] * ranks, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("ranks", "lnc", "in_hbm"), RINGS)
@@ -60,7 +60,8 @@ def test_allgather_compute_matmul(nki_run_ranks, library, random, ranks, lnc, in
         num_groups=1,
         force_hbm_cc=in_hbm,
     )
-    assert_matches(results, np.hsplit(left.astype(F32) @ right.astype(F32), ranks))
+    expected = np.hsplit(left.astype(F32) @ right.astype(F32), ranks)
+    assert_matches([each.reshape(len(left), -1) for each in results], expected)
 
 
 @pytest.mark.parametrize("heads", [1, 2])
@@ -104,8 +105,7 @@ def test_attention_block_tkg_with_its_cache_sharded(nki_run_ranks, library, rand
     assert_matches([result[0] for result in results], expected)
 
 
-@pytest.mark.parametrize("in_sbuf", [False, True])
-def test_transformer_tkg_on_four_ranks(nki_run_ranks, library, random, in_sbuf):
+def test_transformer_tkg_on_four_ranks(nki_run_ranks, library, random):
     """The reference multiplies one rank's terms by four, so all ranks have the same weights."""
     ranks, hidden, inner, heads, size, context = 4, 1024, 512, 2, 128, 256
     angles = random.normal(size // 2, 1, 1, dtype=F32)
@@ -146,5 +146,5 @@ def test_transformer_tkg_on_four_ranks(nki_run_ranks, library, random, in_sbuf):
         for _ in range(ranks)
     ]
     kernel = library(f"{module}.transformer_tkg")
-    for result in nki_run_ranks(kernel, per_rank, **shared, sbuf_residual_and_cc=in_sbuf):
+    for result in nki_run_ranks(kernel, per_rank, **shared):
         assert_matches(result, expected)

@@ -1,6 +1,7 @@
 """``ReplicaGroup``: which ranks take part in a collective."""
 
 import operator
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -18,6 +19,7 @@ class rg_partition_op(Enum):
 _OPERATIONS = {"div": operator.floordiv, "mod": operator.mod, "and": operator.and_}
 
 
+@dataclass(eq=False, repr=False)
 class ReplicaGroup(NKIObject):
     """Lists of ranks, each of which runs the collective by itself."""
 
