@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from pytest_nki import NkiSetupError
-from pytest_nki.backends.neuron.named_files import anchored
+from pytest_nki.backends.workers.named_files import anchored
 from pytest_nki.core.directives import decorate
 from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.transport.fingerprint import fingerprint

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_nki import __version__
 from pytest_nki.backends.emulated import EmulatorBackend
-from pytest_nki.backends.neuron import named_files, profiles
+from pytest_nki.backends.neuron import profiles
 from pytest_nki.backends.neuron.cache import NeffCache, cache_folder
 from pytest_nki.backends.neuron.compile_job import Built, CompileJob
 from pytest_nki.backends.neuron.environment import allows_older_neffs, compile_variables
@@ -18,6 +18,7 @@ from pytest_nki.backends.neuron.outline import trace_outputs
 from pytest_nki.backends.neuron.program import Interface, Program, arrays_of
 from pytest_nki.backends.neuron.returns import Layout, Returns, return_statements
 from pytest_nki.backends.neuron.sdk import Sdk
+from pytest_nki.backends.workers import named_files
 from pytest_nki.backends.workers.sdk_calls import without_partials
 from pytest_nki.core.device import DEVICES, family_of
 from pytest_nki.core.directives import LEGACY_FLAGS

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_nki.backends.neuron.hardware import NEURON_HOME
-from pytest_nki.backends.neuron.named_files import anchored
+from pytest_nki.backends.workers.named_files import anchored
 from pytest_nki.backends.workers.process import inherited_environment
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.launch import Launch

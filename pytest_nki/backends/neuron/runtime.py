@@ -8,14 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_nki.backends.neuron import device_prints, environment, profiles
+from pytest_nki.backends.neuron import device_prints, environment, profiles, runtime_main
 from pytest_nki.backends.neuron.fault_report import append_log, report_fault
 from pytest_nki.backends.neuron.leases import Lease
 from pytest_nki.backends.neuron.program import Binding, Loaded, Program
 from pytest_nki.backends.neuron.progress import Progress
 from pytest_nki.backends.neuron.sdk import Sdk
 from pytest_nki.backends.neuron.session import Needs, Session, Sessions, StartError
-from pytest_nki.backends.workers import runtime_main
 from pytest_nki.backends.workers.compiler_main import PROBE_SHAPE
 from pytest_nki.backends.workers.process import (
     WorkerError,

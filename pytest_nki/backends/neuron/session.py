@@ -147,7 +147,7 @@ class Sessions:
         core = {"NEURON_RT_VISIBLE_CORES": str(lease.slot.runtime_id)}
         worker = Worker(
             needs.python,
-            "pytest_nki.backends.workers.runtime_main",
+            "pytest_nki.backends.neuron.runtime_main",
             lambda scratch: environment.process_environment(
                 needs.python,
                 {environment.DUMP_DIRECTORY: str(scratch / environment.DUMP_FOLDER_NAME)}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pytest_nki.backends.neuron.named_files import anchored
+from pytest_nki.backends.workers.named_files import anchored
 from pytest_nki.core.directives import JIT, LEGACY_FLAGS, STATE, Directive, decorate
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel
