@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from pytest_nki.backends.enabling import enable as enable
     from pytest_nki.core.device import Device as Device
     from pytest_nki.core.diagnostic import Diagnostic as Diagnostic
     from pytest_nki.core.errors import NkiCompileError as NkiCompileError

@@ -20,6 +20,7 @@ from pytest_nki.core.launch import Launch, LaunchResult, Mode
 from pytest_nki.core.launcher import Mismatch
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.settings import LaunchOptions
+from pytest_nki.core.torch_compile import untraced
 from pytest_nki.core.user_code import is_users_frame, last_line_of_user
 from pytest_nki.core.waivers import Waived, waives
 
@@ -86,6 +87,7 @@ class Caller:
             return self.launch(kernel, args, kwargs, device=device).outputs
         return self.launch(kernel, args, kwargs).outputs
 
+    @untraced
     def launch(
         self,
         kernel: object,
@@ -96,11 +98,11 @@ class Caller:
     ) -> LaunchResult:
         """Run a kernel, or raise NkiError. ``changes`` set other fields of the Launch."""
         __tracebackhide__ = True
-        if mode == "run" and kernel is not None and frameworks.is_traced_by_jax((args, kwargs)):
-            from pytest_nki.backends.frameworks.jax_graphs import add_node
+        if mode == "run" and kernel is not None and (tracer := frameworks.tracer_of(args, kwargs)):
+            from pytest_nki.backends.frameworks.node import Node
 
-            on_cpu = "device" in changes
-            return LaunchResult(add_node(self, resolve_kernel(kernel), args, kwargs, on_cpu))
+            node = Node(self, resolve_kernel(kernel), on_cpu="device" in changes)
+            return LaunchResult(tracer.add_to_graph(node, (args, kwargs)))
         exchange = frameworks.new_exchange()
         try:
             resolved = None if kernel is None and "neff" in changes else resolve_kernel(kernel)

@@ -1,6 +1,8 @@
 """Calls from torch and JAX. Whoever passes a tensor has imported its framework; we never do."""
 
 import sys
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pytest_nki.core.nesting import named_leaves
@@ -26,5 +28,18 @@ def is_jax_tracer(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
-def is_traced_by_jax(arguments: Any) -> bool:
-    return "jax" in sys.modules and any(is_jax_tracer(x) for _, x in named_leaves(arguments))
+def _is_fake_torch_tensor(value: object) -> bool:
+    """``torch.compile`` and ``torch.export`` trace with these, which have shapes but no values."""
+    fakes = sys.modules.get("torch._subclasses.fake_tensor")
+    return fakes is not None and fakes.is_fake(value)
+
+
+def tracer_of(*arguments: Any) -> ModuleType | None:
+    """If a framework is tracing these arguments, our module that has its ``add_to_graph``."""
+    if "torch" in sys.modules or "jax" in sys.modules:
+        for _, leaf in named_leaves(arguments):
+            if is_jax_tracer(leaf):
+                return import_module(f"{__name__}.jax_graphs")
+            if _is_fake_torch_tensor(leaf):
+                return import_module(f"{__name__}.torch_graphs")
+    return None
