@@ -216,3 +216,19 @@ def test_a_path_keeps_its_accents(encoding, padding):
     for lead in ("", " "):  # one of the two puts the end of the first piece inside a character
         found = read_bytes((lead + text + "é" * padding).encode(encoding)).diagnostic
         assert found.location.path == "/home/José/a.py"
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "number", "words"),
+    [
+        ("UNKNOWN STATUS(101): Failed to execute model", "NRT_EXEC_UNIT_UNRECOVERABLE", 101, ""),
+        ("UNKNOWN STATUS(1206)", "NRT_NETWORK_PROXY_FAILURE", 1206, ""),
+        ("UNKNOWN STATUS(1300): Failed to execute model", None, 1300, "does not know"),
+        ("NRT_FAILURE(1): Failed to start sys trace", "NRT_FAILURE", 1, "system trace"),
+    ],
+)
+def test_what_only_nrtpy_says(text, code, number, words):
+    found = diagnose_failure(f"NrtError: NRT Error {text}", "")
+    assert (found.code, found.number) == (code, number)
+    assert words in found.message
+    assert "busy" not in str(found)

@@ -178,6 +178,14 @@ RUNTIME_CAUSES = [
         ),
     ),
     Cause(
+        ("Failed to start sys trace", "Failed to allocate sys trace"),
+        "runtime",
+        "set-up",
+        "the runtime could not start the system trace that device timing needs",
+        "stop any profiler, unset NEURON_RT_INSPECT_ENABLE, and use SDK 2.32 or later",
+        ("NRT_FAILURE", "NRT_INVALID", "NRT_RESOURCE"),
+    ),
+    Cause(
         ("NRT_FAILURE(6)",),
         "runtime",
         "set-up",

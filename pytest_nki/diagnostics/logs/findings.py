@@ -41,6 +41,7 @@ _NUMBER = r"([1-9]\d{0,4}?)(?=20\d\d-[a-z]{3}-\d|(?!\d|\.\d))"
 _IS = r"\s{0,9}[=:]?\s{0,9}"
 _STATUS_NUMBER_PHRASES = (
     f"completed with err…{_IS}{_NUMBER}",
+    rf"NRT Error UNKNOWN STATUS…\({_NUMBER}",  # from a binding that is older than the status
     f"Exec State, error…{_IS}{_NUMBER}",
     f"initialize devices, error…{_IS}{_NUMBER}",
     rf"nrt status…(?:\s{{1,9}}code)?{_IS}{_NUMBER}",

@@ -109,6 +109,8 @@ def key_of(value: Any) -> Any:
         return kind, *map(key_of, value)
     if isinstance(value, RunTimeValue):
         return kind
+    if hasattr(kind, "plan_key"):
+        return kind, value.plan_key()
     if isinstance(value, np.generic):
         return kind, value.tobytes()
     if operator := operator_of(value):
