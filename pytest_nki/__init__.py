@@ -32,6 +32,8 @@ _HOME_OF = {
     "NkiSetupError": "core.errors",
     "NkiWarning": "core.errors",
     "NrtStatus": "core.status",
+    "Step": "backends.trace",
+    "Trace": "backends.trace",
     "assert_close": "regression.assertion",
     "enable": "backends.enabling",
     "nki_backends": "plugin.markers",

@@ -9,6 +9,7 @@ from pytest_nki.core.dtypes import Array, is_packed
 from pytest_nki.core.nesting import named_leaves
 
 _COMPARED_AT_ONCE = 1024**2
+_PROBES = 32
 
 
 def returned_arrays(outputs: object) -> dict[str, Array]:
@@ -59,8 +60,40 @@ def origin_of_copy(actual: Array, launch: int, name: str, output: Array) -> Orig
     """Propose that the array is the whole output, copied, reshaped or cast."""
     if actual.size != output.size:
         return None
-    strides = np.cumprod((1, *actual.shape[:0:-1]))[::-1][: actual.ndim]
-    return Origin(launch, name, 0, tuple(strides.tolist()))
+    return Origin(launch, name, 0, _dense_strides(actual))
+
+
+def origin_in_copy(actual: Array, launch: int, name: str, output: Array) -> Origin | None:
+    """Propose that the array is a view of a copy of the whole output: ``output.astype(t)[0]``."""
+    copy = actual.base
+    if not isinstance(copy, np.ndarray) or copy.size != output.size:
+        return None
+    return origin_of_view(actual, launch, name, copy)
+
+
+def origin_of_rows(actual: Array, launch: int, name: str, output: Array) -> Origin | None:
+    """Propose that the array is a copy of adjacent rows of the output: ``output[0].astype(t)``."""
+    width = output.shape[-1] if output.ndim else 0
+    if (
+        actual.shape[-1:] != (width,)
+        or not 0 < actual.size < output.size
+        or is_packed(output.dtype)
+    ):
+        return None
+    rows, wanted = output.reshape(-1, width), actual.reshape(-1, width)
+    starts = np.arange(len(rows) - len(wanted) + 1)
+    with np.errstate(all="ignore"):
+        for row, column in np.linspace((0, 0), (len(wanted) - 1, width - 1), _PROBES).astype(int):
+            found, value = rows[starts + row, column].astype(actual.dtype), wanted[row, column]
+            starts = starts[(found == value) | (value != value)]
+    # Rows that recur could have come from either place.
+    if len(starts) != 1:
+        return None
+    return Origin(launch, name, int(starts[0]) * width, _dense_strides(actual))
+
+
+def _dense_strides(array: Array) -> tuple[int, ...]:
+    return tuple(np.cumprod((1, *array.shape[:0:-1]))[::-1][: array.ndim].tolist())
 
 
 def follow(origin: Origin, output: Array, like: Array) -> Array | None:

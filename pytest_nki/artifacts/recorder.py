@@ -10,7 +10,14 @@ from pytest_nki.artifacts import kept_format
 from pytest_nki.artifacts.inventory import files_below
 from pytest_nki.artifacts.kept_format import KeptMismatch, Origin
 from pytest_nki.artifacts.launch_slot import LaunchSlot
-from pytest_nki.artifacts.outputs import follow, origin_of_copy, origin_of_view, same_bits
+from pytest_nki.artifacts.outputs import (
+    follow,
+    origin_in_copy,
+    origin_of_copy,
+    origin_of_rows,
+    origin_of_view,
+    same_bits,
+)
 from pytest_nki.artifacts.run_folder import RunFolder
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array
@@ -68,7 +75,8 @@ class Recorder:
         self._slots.append(LaunchSlot(self._launch_count, self._launch_folder))
         return self._slots[-1]
 
-    def note_mismatch(self, mismatch: Mismatch) -> None:
+    def note_mismatch(self, mismatch: Mismatch) -> tuple[LaunchSlot, Origin] | None:
+        """Gives the launch that made the compared array, if it is known, and the way to it."""
         self._mismatch_count += 1
         kept = KeptMismatch(
             self._mismatch_count,
@@ -82,7 +90,10 @@ class Recorder:
         # The latest stay: a test that shrinks its failure ends on the smallest one.
         self._mismatches = [*self._mismatches[1 - MAX_MISMATCHES :], (kept, copied)]
         for slot in self._slots:
-            slot.is_evidence |= kept.origin is not None and kept.origin.launch == slot.number
+            if kept.origin is not None and kept.origin.launch == slot.number:
+                slot.is_evidence = True
+                return slot, kept.origin
+        return None
 
     def keep(self, report_text: str, *, failed: bool = True) -> Path:
         """Write the test's folder, or add to it. Raises ``artifacts-unwritable``."""
@@ -148,7 +159,7 @@ class Recorder:
             slots.remove(next((slot for slot in earlier if not slot.is_evidence), earlier[0]))
 
     def _origin_of(self, actual: Array) -> Origin | None:
-        for propose in (origin_of_view, origin_of_copy):
+        for propose in (origin_of_view, origin_of_copy, origin_in_copy, origin_of_rows):
             for slot in reversed(self._slots):
                 for name, output in slot.live_outputs.items():
                     origin = propose(actual, slot.number, name, output)

@@ -25,6 +25,7 @@ from pytest_nki.core.user_code import is_users_frame, last_line_of_user
 from pytest_nki.core.waivers import Waived, waives
 
 if TYPE_CHECKING:
+    from pytest_nki.backends.producer import Producer
     from pytest_nki.core.dtypes import Array
 
 _REMEMBERED_HARDWARE_LAUNCHES = 4
@@ -49,8 +50,9 @@ class Watcher:
     def note_waived(self, finding: Waived) -> None:
         """Called for each finding that a waiver kept quiet."""
 
-    def note_mismatch(self, mismatch: Mismatch) -> None:
+    def note_mismatch(self, mismatch: Mismatch) -> "Producer | None":
         """Called for each pair of arrays that a comparison found to differ."""
+        return None
 
 
 class Caller:
@@ -157,8 +159,8 @@ class Caller:
         else:
             warnings.warn(NkiWarning(diagnostic), stacklevel=_depth_of_user_frame())
 
-    def note_mismatch(self, mismatch: Mismatch) -> None:
-        self._watcher.note_mismatch(mismatch)
+    def note_mismatch(self, mismatch: Mismatch) -> "Producer | None":
+        return self._watcher.note_mismatch(mismatch)
 
     def emulated_twin(self, output: "Array") -> "Callable[[], Array] | None":
         for launch, result in reversed(self._on_hardware):

@@ -49,8 +49,8 @@ class Launcher(Protocol):
     def warn(self, diagnostic: Diagnostic) -> None:
         """Issue an NkiWarning, unless its code is waived."""
 
-    def note_mismatch(self, mismatch: Mismatch) -> None:
-        """Remember a mismatch for the artifacts and reports."""
+    def note_mismatch(self, mismatch: Mismatch) -> Any:
+        """Remember a mismatch for the artifacts and reports. Gives its ``Producer``, if known."""
 
     def emulated_twin(
         self, output: "np.ndarray[Any, Any]"

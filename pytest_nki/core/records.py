@@ -49,6 +49,7 @@ class MismatchRecord:
     relative_l2: float | None = None
     bounds: list[list[int]] = field(default_factory=list)  # start and stop of those, by axis
     first_rows: list[int] = field(default_factory=list)  # of each line of the heat map
+    cause: str | None = None  # "rounding", "logic" or "unclear", if the launch was traced
 
 
 @dataclass

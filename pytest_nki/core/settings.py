@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_nki.core.mutants import Alteration
+from pytest_nki.core.revision import Revision
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Settings:
     profile: str | None = None
     allow: frozenset[str] = frozenset()
     update: bool = False
+    against: Revision | None = None
     cost: bool = False
     mutate: bool = False
     alteration: Alteration | None = None  # set while --nki-mutate runs a test again

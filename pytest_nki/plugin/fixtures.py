@@ -11,6 +11,7 @@ from pytest_nki.plugin import keys
 
 if TYPE_CHECKING:
     from pytest_nki.backends.compiled_kernel import CompiledKernel
+    from pytest_nki.backends.trace import Trace
     from pytest_nki.core.device import Device
     from pytest_nki.plugin.item_state import ItemState
 
@@ -52,6 +53,19 @@ class Fixtures:
             return list(state.caller.launch(ranked, (), keywords).outputs)
 
         return nki_run_ranks
+
+    @pytest.fixture
+    def nki_trace(self) -> "Callable[..., Trace]":
+        """nki_trace(kernel, *args, **kwargs) returns a Trace of one launch on the emulator."""
+        from pytest_nki.backends.trace import trace_of
+
+        state = self._state()
+
+        def nki_trace(kernel: object, /, *args: Any, **kwargs: Any) -> "Trace":
+            __tracebackhide__ = True
+            return trace_of(state.caller, kernel, args, kwargs)
+
+        return nki_trace
 
     @pytest.fixture
     def nki_compile(self) -> "Callable[..., CompiledKernel]":

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_nki.backends.caller import Caller, Watcher
+from pytest_nki.backends.producer import Producer
 from pytest_nki.core.device import parse_device
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.errors import NkiError, NkiSetupError
@@ -94,7 +95,7 @@ class ItemState(Watcher):
             )
         if self.settings.profile and result.executed and launch.device.backend != "neuron":
             self.notice(f"--nki-profile captured nothing on the {launch.device.backend} back end")
-        if self.settings.compile_only and not result.errors:
+        if self.settings.compile_only and not (result.errors or launch.trace):
             self.notice("each test stopped at its first launch, so later ones were not compiled")
             raise pytest.skip.Exception(
                 f"{launch.name} was compiled, not run (--nki-compile-only)", _use_item_location=True
@@ -115,11 +116,12 @@ class ItemState(Watcher):
         if finding not in self.record.waived:
             self.record.waived.append(finding)
 
-    def note_mismatch(self, mismatch: Mismatch) -> None:
+    def note_mismatch(self, mismatch: Mismatch) -> Producer | None:
         self.errors.watch_thread()
-        self.log.recorder.note_mismatch(mismatch)
+        source = self.log.recorder.note_mismatch(mismatch)
         self.record.mismatches.append(mismatch.record)
         del self.record.mismatches[:-_MOST_FINDINGS]
+        return Producer.of(self.run.runner, *source) if source else None
 
     def remember(self, *diagnostics: Diagnostic) -> None:
         self.record.diagnostics += diagnostics

@@ -29,6 +29,7 @@ OPTIONS: dict[str, tuple[_IniType, str, str]] = {
     "mutate": ("bool", "", "after a green run, break the kernels and list what no test notices"),
     "json": ("string", "FILE", "write a JSON report"),
     "html": ("string", "FILE", "write an HTML report"),
+    "against": ("string", "REV", "on a mismatch, name the first line that diverges from then"),
     "update": ("bool", "", "write goldens and baselines"),
     "allow": ("args", "CODE[:PATH[:LINE]]", "waive a code, everywhere or at one place"),
     "provide_modules": ("bool", "", "provide nki and neuronxcc.nki where no SDK is installed"),

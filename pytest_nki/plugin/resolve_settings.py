@@ -11,6 +11,7 @@ from pytest_nki.backends.installed_release import with_default_release
 from pytest_nki.core import values
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.releases import parse_release
+from pytest_nki.core.revision import Revision
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.waivers import parse_waivers
 from pytest_nki.plugin.options import flag_of, ini_value
@@ -38,6 +39,8 @@ def resolve_settings(config: pytest.Config, given: dict[str, tuple[Any, bool]]) 
 def resolve_option(config: pytest.Config, name: str, value: Any, on_command_line: bool) -> Any:
     ini_folder = config.inipath.parent if config.inipath else config.rootpath
     try:
+        if name == "against":
+            return Revision.find(value.strip(), config.rootpath)
         return _parse(name, value, config.invocation_params.dir if on_command_line else ini_folder)
     except NkiSetupError as error:
         raise usage_error(flag_of(name) if on_command_line else f"nki_{name}", error) from None

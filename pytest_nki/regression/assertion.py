@@ -43,16 +43,9 @@ def enforce(comparison: Comparison, footer: str = "") -> None:
             else:
                 warnings.warn(NkiWarning(warning), stacklevel=3)
         return
-    if launcher:
-        from pytest_nki.regression.second_opinion import second_opinion
+    from pytest_nki.regression.failure_text import failure_text
 
-        for mismatch in comparison.mismatches:
-            if emulate := launcher.emulated_twin(mismatch.actual):
-                mismatch.record.report += (
-                    f"\n   second opinion: {second_opinion(mismatch, emulate)}"
-                )
-            launcher.note_mismatch(mismatch)
-    failure = AssertionError(comparison.report + footer)
+    failure = AssertionError(failure_text(comparison, footer, launcher))
     vars(failure)[_ONLY_VALUES_DIFFER] = not comparison.misfits
     raise failure
 

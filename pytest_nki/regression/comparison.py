@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array, DType, dtype_name, is_packed
 from pytest_nki.core.launcher import Mismatch, current_launcher
+from pytest_nki.core.records import MismatchRecord
 from pytest_nki.core.text import printable
 from pytest_nki.regression.pairing import ArrayPair, Misfit, pair_up
 from pytest_nki.regression.tolerance import (
@@ -16,6 +18,9 @@ from pytest_nki.regression.tolerance import (
     checked_tolerance,
     mantissa_step,
 )
+
+if TYPE_CHECKING:
+    from pytest_nki.backends.producer import Producer
 
 # Expected values closer together than this are one value, as far as float32 sums can tell.
 _SAME_VALUE = 1e-6
@@ -132,6 +137,20 @@ def _compare_pair(
 
     record = describe_mismatch(pair.label, actual, expected, tolerance, spread, lnc)
     result.mismatches.append(Mismatch(actual, expected, tolerance.rtol, atol, equal_nan, record))
+
+
+def traced(mismatch: Mismatch, producer: "Producer", lnc: int | None) -> MismatchRecord:
+    """The mismatch's record, with what a trace of its launch adds."""
+    from pytest_nki.regression.mismatch_report import describe_mismatch
+
+    actual, expected = mismatch.actual, mismatch.expected
+    with np.errstate(all="ignore"):
+        spread = Spread.of(expected)
+        tolerance = Tolerance.of(
+            actual.dtype, spread, mismatch.rtol, mismatch.atol, mismatch.equal_nan
+        ).scaled_to(expected)
+        label = mismatch.record.label
+        return describe_mismatch(label, actual, expected, tolerance, spread, lnc, producer)
 
 
 def _bits(packed: Array) -> Array:

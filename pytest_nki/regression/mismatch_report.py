@@ -1,6 +1,8 @@
 """The text and the record that explain one mismatch."""
 
 import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,8 +16,13 @@ from pytest_nki.regression.patterns.search import find_patterns
 from pytest_nki.regression.tile_map import TileMap
 from pytest_nki.regression.tolerance import Spread, Tolerance, distance, mantissa_step, widened
 
+if TYPE_CHECKING:
+    from pytest_nki.backends.producer import Producer
+    from pytest_nki.regression.blame.inquiry import Blame
+
 INDENT = "   "
 
+_OF_ROUNDING = ("rounding-noise", "narrow-precision")
 _SMALLEST_MAPPED = 16
 _NEAR_ZERO = 16  # times smaller than the value at which rtol allows as much as atol
 
@@ -27,11 +34,19 @@ def describe_mismatch(
     tolerance: Tolerance,
     spread: Spread,
     lnc: int | None,
+    producer: "Producer | None" = None,
 ) -> MismatchRecord:
+    """Given the ``producer`` of the actual values, this traces its launch, which takes time."""
     if actual.shape != expected.shape:
         return _describe_shapes(label, actual, expected, tolerance.uniform)
     difference = measure(np.atleast_1d(actual), np.atleast_1d(expected), tolerance, spread)
     patterns = find_patterns(difference, lnc)
+    blame = None
+    if producer is not None:
+        from pytest_nki.regression.blame.inquiry import find_blame
+
+        blame = find_blame(difference, actual.shape, producer)
+        patterns = _still_credible(patterns, blame)
     tile_map = TileMap.of(difference.wrong)
     counts = (
         f"{label}: {difference.count:,} of {plural(actual.size, 'element')} "
@@ -45,7 +60,7 @@ def describe_mismatch(
     return MismatchRecord(
         label,
         summary=f"{counts}; {patterns[0].finding}" if patterns else counts,
-        report=_report(counts, patterns, evidence),
+        report=_report(counts, patterns, evidence, blame),
         shape=list(actual.shape),
         heat_map=tile_map.shares,
         cell_shape=tile_map.cell_shape,
@@ -56,7 +71,19 @@ def describe_mismatch(
         relative_l2=difference.relative_l2,
         bounds=[_bounds(touched_along(difference.wrong, axis)) for axis in range(actual.ndim)],
         first_rows=tile_map.first_rows,
+        cause=blame.cause if blame else None,
     )
+
+
+def _still_credible(patterns: list[Pattern], blame: "Blame") -> list[Pattern]:
+    """A pattern is a guess from the output alone, which the trace may contradict."""
+    if blame.cause == "rounding":
+        return [replace(each, advice="") for each in patterns if each.name in _OF_ROUNDING]
+    if blame.cause == "logic":
+        patterns = [each for each in patterns if each.name not in _OF_ROUNDING]
+    if blame.is_stored:
+        return [each.once_stored() for each in patterns]
+    return patterns
 
 
 def _bounds(touched: Array) -> list[int]:
@@ -85,8 +112,12 @@ def _would_broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     )
 
 
-def _report(headline: str, patterns: list[Pattern], evidence: list[str]) -> str:
-    lines = [f"pattern: {pattern.finding}" for pattern in patterns]
+def _report(
+    headline: str, patterns: list[Pattern], evidence: list[str], blame: "Blame | None" = None
+) -> str:
+    lines = list(blame.divergence) if blame else []
+    lines += [f"pattern: {pattern.finding}" for pattern in patterns]
+    lines += blame.findings if blame else []
     lines += evidence
     lines += [f"help: {pattern.advice}" for pattern in patterns if pattern.advice]
     return "\n".join([headline, *(INDENT + line for line in lines)])

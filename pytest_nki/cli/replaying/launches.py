@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_nki.artifacts import kept_format
-from pytest_nki.artifacts.kept_format import KeptLaunch
+from pytest_nki.artifacts.kept_format import KeptLaunch, Origin
 from pytest_nki.artifacts.outputs import returned_arrays, same_arrays, same_bits, written_name
 from pytest_nki.artifacts.reading import KeptFolder
+from pytest_nki.backends.producer import Producer
 from pytest_nki.backends.runner import Runner
 from pytest_nki.cli.replaying.debugger import run_stopping_at
 from pytest_nki.cli.replaying.verdict import Replayed
@@ -22,6 +23,8 @@ from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.waivers import moved_waivers
 from pytest_nki.transport.current_source import unpack_on_current_source
+from pytest_nki.transport.packed import PackedCall
+from pytest_nki.transport.packing import pack_call
 from pytest_nki.transport.unpacking import unpack_call
 
 
@@ -53,6 +56,29 @@ class Replayer:
             return True
         return code != "worker-crash" and self.runner.looks_for(device, code)
 
+    def producer(self, replayed: Replayed, origin: Origin) -> Producer:
+        kept, root = replayed.kept, self.runner.settings.root
+
+        def packed() -> PackedCall:
+            if self.current_root is None:
+                return self.folder.call(kept)
+            with self._launch(kept) as (launch, _):
+                return pack_call(launch.kernel, launch.args, launch.kwargs)
+
+        return Producer(
+            self.runner,
+            replace(kept, backend=self.runner.device(kept.device).backend),
+            origin,
+            replayed.outputs[origin.output],
+            packed,
+            self._old_root if self.current_root is None else root,
+            root,
+        )
+
+    @property
+    def _old_root(self) -> Path:
+        return Path(str(self.folder.test.settings.get("root", "/")))
+
     def debug(self, replayed: Replayed) -> None:
         """Open pdb where the kernel raised, else at the line of its fault, else at its start."""
         with contextlib.suppress(bdb.BdbQuit):
@@ -77,9 +103,8 @@ class Replayer:
         if self.current_root is None:
             unpacking = unpack_call(packed)
         else:
-            old_root = Path(str(self.folder.test.settings.get("root", "/")))
-            unpacking = unpack_on_current_source(packed, old_root, self.current_root)
-            waivers = moved_waivers(options.allow, old_root, self.current_root)
+            unpacking = unpack_on_current_source(packed, self._old_root, self.current_root)
+            waivers = moved_waivers(options.allow, self._old_root, self.current_root)
             options = replace(options, allow=waivers)
         neff = self.folder.launch_file(kept, kept_format.LOADED_NEFF_FILE)
         with unpacking as call:

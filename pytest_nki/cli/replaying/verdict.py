@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from pytest_nki.artifacts.kept_format import KeptLaunch, KeptMismatch
+from pytest_nki.artifacts.kept_format import KeptLaunch, KeptMismatch, Origin
 from pytest_nki.artifacts.outputs import follow, same_bits
 from pytest_nki.artifacts.reading import KeptFolder
+from pytest_nki.backends.producer import Producer
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.text import plural
-from pytest_nki.regression.comparison import compare
+from pytest_nki.regression.comparison import compare, traced
 
 
 class Outcome(IntEnum):
@@ -41,6 +42,9 @@ class Replayed:
         return _errors(self.diagnostics)
 
 
+FindProducer = Callable[[Replayed, Origin], Producer]
+
+
 def judge_launch(launch: Replayed, could_recur: Callable[[KeptLaunch, str], bool]) -> Finding:
     name = f"launch {launch.kept.number} ({launch.kept.kernel})"
     report = "\n\n".join(map(str, launch.diagnostics))
@@ -64,10 +68,13 @@ def judge_launch(launch: Replayed, could_recur: Callable[[KeptLaunch, str], bool
     return Finding(Outcome.CLEAN, f"{name} has no fault, and gives {outputs}", report)
 
 
-def judge_comparisons(folder: KeptFolder, launches: Sequence[Replayed]) -> Iterator[Finding]:
+def judge_comparisons(
+    folder: KeptFolder, launches: Sequence[Replayed], producer_of: FindProducer | None = None
+) -> Iterator[Finding]:
+    """With ``producer_of``, a comparison that fails again is traced to its lines."""
     test = folder.test
     for mismatch in test.mismatches:
-        yield _judge_mismatch(folder, mismatch, launches)
+        yield _judge_mismatch(folder, mismatch, launches, producer_of)
     faulted = any(_errors(each.diagnostics) or not each.finished for each in test.launches)
     if test.failed_in_own_code or (test.failed and not test.mismatches and not faulted):
         yield Finding(
@@ -81,22 +88,28 @@ def judge_comparisons(folder: KeptFolder, launches: Sequence[Replayed]) -> Itera
 
 
 def _judge_mismatch(
-    folder: KeptFolder, mismatch: KeptMismatch, launches: Sequence[Replayed]
+    folder: KeptFolder,
+    mismatch: KeptMismatch,
+    launches: Sequence[Replayed],
+    producer_of: FindProducer | None,
 ) -> Finding:
     name, origin = f"the comparison of {mismatch.label}", mismatch.origin
     if not mismatch.has_arrays:
         return Finding(Outcome.UNKNOWN, f"{name} failed, but its arrays were left out")
     actual, expected = folder.compared(mismatch)
 
-    def compared(array: Array) -> str:
-        return compare(
+    def compared(array: Array, producer: Producer | None = None) -> str:
+        comparison = compare(
             array,
             expected,
             rtol=mismatch.rtol,
             atol=mismatch.atol,
             equal_nan=mismatch.equal_nan,
             label=mismatch.label,
-        ).report
+        )
+        if producer and comparison.mismatches:
+            return traced(comparison.mismatches[0], producer, producer.launch.options.lnc).report
+        return comparison.report
 
     source = next((each for each in launches if origin and each.kept.number == origin.launch), None)
     fresh = _find_again(folder, mismatch, source, actual) if source else None
@@ -108,7 +121,7 @@ def _judge_mismatch(
             return Finding(Outcome.FAILS, summary, compared(actual))
         summary = f"{derived}, and the outputs have changed; run the test to find out"
         return Finding(Outcome.UNKNOWN, summary)
-    report = compared(fresh)
+    report = compared(fresh, producer_of(source, origin) if producer_of and origin else None)
     earlier = [each for each in launches if each.kept.number < source.kept.number]
     if any(not each.same_outputs for each in earlier) and report:
         summary = f"{name} fails on the kept inputs, but an earlier launch now gives other outputs"

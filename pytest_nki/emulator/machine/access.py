@@ -26,6 +26,8 @@ def load(core: Core, tensor: View, where: Array | None = None) -> tuple[Array, U
     view, selector, kept = tensor, None, None
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "read")
+        if core.run.recorder:
+            core.run.recorder.located(core, tensor, (view, selector, kept), written=False)
         if kept is not None and not kept.any():
             return np.zeros(tensor.shape, tensor.numpy_dtype), None
     storage = tensor.storage
@@ -60,16 +62,18 @@ def store(
     """
     form = tensor.form
     if undefined is not None:
-        undefined = _fitted(undefined, tensor, values) if undefined.any() else None
+        undefined = fitted(undefined, tensor, values) if undefined.any() else None
     if values is not tensor.array:
         if values.dtype is not form.numpy_dtype or form.dtype is tfloat32:
-            values = _converted(values, form)
+            values = converted(values, form)
         if values.shape != form.shape and values.ndim:
-            values = _fitted(values, tensor)
+            values = fitted(values, tensor)
     view, selector = tensor, None
     storage = tensor.storage
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "write")
+        if core.run.recorder:
+            core.run.recorder.located(core, tensor, (view, selector, kept), written=True)
         if tensor.dynamic is not None and tensor.dynamic.at_runtime:
             storage.written_dynamically = True
         if kept is not None:
@@ -133,7 +137,7 @@ def store_matmul(
             else:
                 product = product + cast(held, product.dtype)
             if undefined is not None:
-                undefined = _fitted(undefined, tensor)
+                undefined = fitted(undefined, tensor)
             undefined = definedness.either(undefined, held_undefined)
     store(core, tensor, product, undefined, None, True)
 
@@ -142,6 +146,8 @@ def read_indices(tensor: View, where: Array | None = None) -> Array:
     """Values that choose addresses, as int64. Garbage here is a fault at once."""
     core = current_core()
     values, undefined = load(core, tensor, where)
+    if core.run.recorder:
+        core.run.recorder.read_indices(core, tensor)
     if undefined is not None:
         definedness.check_decides(core, int(undefined.max()), "an index")
     return values.astype(np.int64)
@@ -166,7 +172,7 @@ def _adding(core: Core, tensor: View, explicit: bool) -> Array | bool:
 def _locate(tensor: View, where: Array | None, verb: str) -> tuple[View, Any, Array | None]:
     """A plain view, a NumPy index into it, and which elements or rows of ``tensor`` those are."""
     if where is not None:
-        where = _fitted(np.asarray(where, bool), tensor)
+        where = fitted(np.asarray(where, bool), tensor)
         # A DMA skips whole rows, and those move far faster than single elements.
         inner_axes = tuple(range(1, where.ndim))
         rows = np.asarray(where.any(axis=inner_axes))
@@ -201,7 +207,7 @@ def _spread(values: Array, kept: Array, tensor: View) -> Array:
     return full
 
 
-def _fitted(array: Array, tensor: View, like: Array | None = None) -> Array:
+def fitted(array: Array, tensor: View | Form, like: Array | None = None) -> Array:
     """The array in the tensor's shape, by way of the shape of ``like``."""
     if array.shape == tensor.shape:
         return array
@@ -217,7 +223,7 @@ def _fitted(array: Array, tensor: View, like: Array | None = None) -> Array:
         refuse("tile-shape", f"a result of shape {array.shape} does not fit {tensor!r}")
 
 
-def _converted(values: Array, form: Form) -> Array:
+def converted(values: Array, form: Form) -> Array:
     if form.dtype is tfloat32:
         return round_to_tfloat32(to_float32(values))
     if form.dtype.is_float and values.dtype is FLOAT32:

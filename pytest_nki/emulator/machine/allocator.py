@@ -114,7 +114,10 @@ def in_hbm(core: Core, label: Label) -> Any:
 def holding(core: Core, name: str, values: Array, dtype: NkiType, site: Site | None) -> Any:
     """A tensor in shared HBM whose memory is the contiguous array ``values``."""
     label = Label(name, values.shape or (1,), dtype, SHARED_HBM, site, values.nbytes)
-    return _watched(core, label, values, 0)
+    tensor = _watched(core, label, values, 0)
+    if core.run.recorder:
+        core.run.recorder.holds(tensor.storage)
+    return tensor
 
 
 def registered(core: Core, label: Label, memory: Array, undefined: int) -> Storage:

@@ -42,7 +42,7 @@ class Flow:
         return [merged_to(wanted, shape) for shape in shapes]
 
 
-def _having_hidden(values: Array, plain: Array) -> Array:
+def _having_hidden(values: Any, plain: Array) -> Any:
     """A playback knows no garbage, so a tape must hold results that hiding it has changed."""
     core = current_core()
     if core.run.recorder and not np.isfinite(plain).all():

@@ -9,6 +9,7 @@ offset in elements, but its PSUM example and AWS's kernel library count bytes, a
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -107,12 +108,14 @@ class _PlacedTile:
         "_owned",
         "_owners",
         "_partition",
+        "_slot",
         "_spot",
         "_whole",
         "_writes",
     )
 
-    def __init__(self, buffer: _Buffer, label: Label, spot: _Spot) -> None:
+    def __init__(self, buffer: _Buffer, label: Label, spot: _Spot, slot: int) -> None:
+        self._slot = slot
         self._owners = buffer.owners
         self._label = label
         self._spot = spot
@@ -169,6 +172,11 @@ class _PlacedTile:
             self._report(_first_byte(overwritten), held_by)
         elif held_by and (self._is_alias or not self._writes):
             self._adopt(view, selector, held_by)
+        # Other bytes that it inherits are garbage, which only a waiver lets through.
+        if core.run.recorder and (self._is_alias or core.run.allow):
+            for other, held in held_by.items():
+                for indices in self._indices_in_both(other, held):
+                    core.run.recorder.aliased(core, (other._slot, self._slot), indices)
 
     def _rivals(self, area: Area) -> "dict[_PlacedTile, None]":
         """The other tiles that may own bytes of the area."""
@@ -196,13 +204,17 @@ class _PlacedTile:
         self._lost = union(self._lost, taken) if self._lost else taken
 
     def _copy_from(self, other: "_PlacedTile", area: Area) -> None:
-        if other._spot is self._spot:
-            return
+        if other._spot is not self._spot:
+            for theirs, mine in self._indices_in_both(other, area):
+                self._spot.memory[mine] = other._spot.memory[theirs]
+
+    def _indices_in_both(self, other: "_PlacedTile", area: Area) -> Iterator[tuple[Any, Any]]:
+        """For each rectangle of the area, its bytes in the other's memory and in this tile's."""
         partitions, row_bytes = self._spot.memory.shape
         for rows, columns in area:
             mine = np.ix_(unpacked(rows, partitions), unpacked(columns, row_bytes))
             down, right = self._partition - other._partition, self._byte - other._byte
-            self._spot.memory[mine] = other._spot.memory[mine[0] + down, mine[1] + right]
+            yield (mine[0] + down, mine[1] + right), mine
 
     def _adopt(self, view: View, selector: Any, held_by: "dict[_PlacedTile, Area]") -> None:
         """A tile that is read before any write of its own is a deliberate alias.
@@ -271,7 +283,7 @@ def placed_storage(core: Core, label: Label, slot: int, address: tuple[int, int]
     array = spot.arrays.get((shape, dtype.name))
     if array is None:
         array = spot.arrays[shape, dtype.name] = np.ndarray(shape, dtype.dtype, spot.memory)
-    tile = _PlacedTile(buffer, label, spot)
+    tile = _PlacedTile(buffer, label, spot, slot)
     storage = Storage(label, slot, array, UNWRITTEN)
     storage.before_read = (tile.before_read,)
     storage.after_write = (tile.after_write,)

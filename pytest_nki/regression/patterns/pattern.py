@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # Fewer wrong elements than this fit almost any story.
 ENOUGH_ELEMENTS = 8
+NEVER_WRITTEN = ", as if it was never written"
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,13 @@ class Pattern:
     name: str  # stable, for the JSON report
     finding: str  # what the data shows
     advice: str  # where such a bug usually is, if the data points anywhere
+    suspects_the_store: bool = False
+
+    def once_stored(self) -> "Pattern":
+        """What is left of it if an instruction is known to have written the wrong elements."""
+        if not self.suspects_the_store:
+            return self
+        return Pattern(self.name, self.finding.removesuffix(NEVER_WRITTEN), "")
 
 
 def slices_along(axis: int, ndim: int) -> str:

@@ -16,11 +16,12 @@ def find_patterns(difference: Difference, lnc: int | None) -> list[Pattern]:
         return [blank]
     region = find_region(difference, lnc)
     where = [region.pattern] if region else []
+    if region and region.pattern.name != "ragged-edge":
+        where = [replace(region.pattern, suspects_the_store=True)]
     if blank:
         return [*where, blank]
     # Wrong values were computed and stored there, so nothing suggests a loop or a store.
-    if region and region.pattern.name != "ragged-edge":
-        where = [replace(region.pattern, advice="")]
+    where = [each.once_stored() for each in where]
     if everywhere := _throughout(difference):
         return [everywhere, *where]
     if region and region.index:

@@ -1,0 +1,1 @@
+"""Traces a launch: where each value came from, and what rounding did to it."""

@@ -1,0 +1,132 @@
+"""Pairs the calls of two versions of a kernel, by their values, their text and their order."""
+
+import difflib
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pytest_nki.core.dtypes import Array, is_float
+from pytest_nki.core.traces import Budget
+from pytest_nki.emulator.analysis.tracing.playback import Playback
+from pytest_nki.emulator.analysis.tracing.tape import Place, Tape, call_of
+from pytest_nki.emulator.arithmetic.casts import to_float32
+from pytest_nki.emulator.machine.plans import Value
+
+Write = tuple[int, Value]  # an event, and one of its writes
+
+_MOST_PAIRS = 250_000  # of calls, to align by their scores
+
+
+@dataclass(eq=False)
+class Call:
+    """One call in the source, with what it wrote in all its executions."""
+
+    key: Any
+    text: str
+    writes: list[Write] = field(default_factory=list)
+    digests: Counter[int] = field(default_factory=Counter)
+    shapes: set[tuple[int, ...]] = field(default_factory=set)
+
+    @property
+    def instruction(self) -> str:
+        return str(self.key[1])
+
+
+class Digested:
+    """A tape, with a digest of the values of each write."""
+
+    def __init__(self, tape: Tape, budget: Budget) -> None:
+        self.tape = tape
+        self.digests: dict[Write, int] = {}
+        self.calls: dict[Any, Call] = {}  # in the order in which they first ran
+        playback = Playback(tape, budget)
+        for number, _ in playback:
+            event = tape.events[number]
+            if not event.instruction:
+                continue
+            if (key := call_of(event)) not in self.calls:
+                self.calls[key] = Call(key, tape.sources[event.site].text.strip())
+            call = self.calls[key]
+            for at, place in event.writes():
+                self.digests[number, at] = digest = hash(canonical(playback.read(place)).tobytes())
+                call.writes.append((number, at))
+                call.digests[digest] += 1
+                call.shapes.add(place.operand.shape)
+        self.made = set(self.digests.values())
+        self.outputs = {name: playback.read(place) for name, place in tape.outputs.items()}
+
+    def call_at(self, number: int) -> Call:
+        return self.calls[call_of(self.tape.events[number])]
+
+    def place(self, write: Write) -> Place:
+        return self.tape.events[write[0]].places[write[1]]
+
+
+def canonical(values: Array) -> Array:
+    """Equal numbers get equal bits, whatever their float type and the sign of a zero."""
+    return to_float32(values) + np.float32(0) if is_float(values.dtype) else values
+
+
+def pair_calls(ours: list[Call], theirs: list[Call]) -> dict[Call, Call]:
+    pairs: dict[Call, Call] = {}
+    words, their_words = (
+        [(each.instruction, each.text) for each in side] for side in (ours, theirs)
+    )
+    matcher = difflib.SequenceMatcher(None, words, their_words, autojunk=False)
+    for kind, start, stop, their_start, their_stop in matcher.get_opcodes():
+        gap, their_gap = ours[start:stop], theirs[their_start:their_stop]
+        if kind == "equal":
+            pairs.update(zip(gap, their_gap, strict=True))
+        elif len(gap) * len(their_gap) <= _MOST_PAIRS:
+            pairs |= _aligned(gap, their_gap)
+    # What is left may have moved.
+    taken = set(pairs.values())
+    free = [each for each in theirs if each not in taken]
+    for call in ours:
+        if call not in pairs and free:
+            best = max(free, key=lambda other: _likeness(call, other))
+            if _likeness(call, best) >= _MOVED:
+                pairs[call] = best
+                free.remove(best)
+    return pairs
+
+
+_MOVED = 3.0
+
+
+def _likeness(ours: Call, theirs: Call) -> float:
+    same_instruction, same_shape = (
+        ours.instruction == theirs.instruction,
+        ours.shapes & theirs.shapes,
+    )
+    if not (same_instruction or same_shape):
+        return 0.0
+    shared = len(ours.digests.keys() & theirs.digests.keys())
+    return (
+        same_instruction
+        + 0.5 * bool(same_shape)
+        + 0.25 * (len(ours.writes) == len(theirs.writes))
+        + 2.0 * (ours.text == theirs.text != "")
+        + 2.0 * shared / max(1, min(len(ours.digests), len(theirs.digests)))
+    )
+
+
+def _aligned(ours: list[Call], theirs: list[Call]) -> dict[Call, Call]:
+    """The pairs that keep both orders and are most alike altogether."""
+    best = [[0.0] * (len(theirs) + 1) for _ in range(len(ours) + 1)]
+    for row, call in enumerate(ours):
+        for column, other in enumerate(theirs):
+            paired = best[row][column] + _likeness(call, other)
+            best[row + 1][column + 1] = max(paired, best[row][column + 1], best[row + 1][column])
+    pairs, row, column = {}, len(ours), len(theirs)
+    while row and column:
+        if best[row][column] == best[row - 1][column]:
+            row -= 1
+        elif best[row][column] == best[row][column - 1]:
+            column -= 1
+        else:
+            row, column = row - 1, column - 1
+            pairs[ours[row]] = theirs[column]
+    return pairs

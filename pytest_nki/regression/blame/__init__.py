@@ -1,0 +1,1 @@
+"""Leads from a mismatch to the lines of the kernel, by tracing its launch."""
