@@ -15,15 +15,17 @@ def counts_of(run: Run) -> Counts:
     by_engine: Counter[str] = Counter()
     by_site: defaultdict[Site, Counter[str]] = defaultdict(Counter)
     for core in run.cores:
-        for plan, site, _, _, _, dma_bytes in core.log.entries():
+        for (plan, site), count in core.log.tally().items():
             if plan.engine:
-                by_engine[plan.engine] += 1
+                by_engine[plan.engine] += count
                 costs = by_site[site]
-                costs["instructions"] += 1
-                costs["matmul_operations"] += plan.matmul_operations
-                if dma_bytes is not None:
-                    costs["dma_transfers"] += 1
-                    costs["dma_bytes"] += dma_bytes
+                costs["instructions"] += count
+                costs["matmul_operations"] += count * plan.matmul_operations
+                if plan.dma_bytes is not None:
+                    costs["dma_transfers"] += count
+                    costs["dma_bytes"] += count * plan.dma_bytes
+        for site, byte_count in core.log.skipped_bytes():
+            by_site[site]["dma_bytes"] -= byte_count
     by_source: defaultdict[SourceLine, Counter[str]] = defaultdict(Counter)
     for site, costs in by_site.items():
         by_source[site.source].update(costs)

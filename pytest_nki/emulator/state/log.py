@@ -11,7 +11,9 @@ An indirect view is logged as it was given, after the read of its indices. The l
 arrays. Unless an analysis wants all of it, it is folded into each tile's lifetime as it grows.
 """
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -66,6 +68,21 @@ class Log:
                 entry = entry._replace(dma_bytes=self.moved_bytes[place])
         if entry is not None:
             yield entry
+
+    def tally(self) -> Counter[tuple[Any, Site]]:
+        """How often each plan ran at each site. The log must have been kept whole."""
+        assert self.keeps_all
+        triples = self.triples
+        calls = zip(triples[0::3], triples[2::3], strict=True)
+        return Counter(compress(calls, map(BEGINS.__eq__, triples[1::3])))
+
+    def skipped_bytes(self) -> Iterator[tuple[Site, int]]:
+        """For each DMA that skipped rows: its site, and the bytes that it did not move."""
+        for place, moved in self.moved_bytes.items():
+            while self.triples[3 * place + 1] != BEGINS:
+                place -= 1
+            plan, _, site = self.triples[3 * place : 3 * place + 3]
+            yield site, (plan.dma_bytes or moved) - moved
 
     def note_moved(self, byte_count: int) -> None:
         """The current DMA skipped some rows, and moved only this much."""

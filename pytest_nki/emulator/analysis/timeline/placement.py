@@ -9,7 +9,7 @@ from pytest_nki.core.estimate import ENGINES
 from pytest_nki.emulator.analysis.timeline import rates
 from pytest_nki.emulator.analysis.timeline.cores import waits_between_cores
 from pytest_nki.emulator.analysis.timeline.dependences import dependences
-from pytest_nki.emulator.analysis.timeline.prices import NO_ENGINE, SCALAR, TENSOR, VECTOR
+from pytest_nki.emulator.analysis.timeline.prices import SCALAR, TENSOR, VECTOR
 from pytest_nki.emulator.analysis.timeline.rectangles import rectangles
 from pytest_nki.emulator.analysis.timeline.scheduler import start_times
 from pytest_nki.emulator.analysis.timeline.stream import Stream, read_stream
@@ -95,6 +95,6 @@ def _first_matmuls_to_wait(engine: Array, earlier: Array, later: Array) -> Array
     A wait stands between two matmuls, so the second cannot load its stationary tile during the
     first. Source: the Trainium architecture guide, on the background LoadStationary.
     """
-    crosses = (engine[later] == TENSOR) & ~np.isin(engine[earlier], (TENSOR, NO_ENGINE))
+    crosses = (engine[later] == TENSOR) & (engine[earlier] > TENSOR)
     earlier, later = earlier[crosses], later[crosses]
     return np.unique(later[np.diff(earlier, prepend=-1) != 0])
