@@ -13,6 +13,7 @@ from pytest_nki.core.launch import Launch, LaunchResult, TensorSpec
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.ranks import check_agreement, launch_of_rank, rank_count
 from pytest_nki.core.records import TensorRecord
+from pytest_nki.source.reach import names_reached
 
 _NEAREST_DEVICE_DTYPE = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 
@@ -22,7 +23,7 @@ def check_launch(launch: Launch) -> None:
         check_agreement(launch)
     for parameter, value in _by_parameter(launch_of_rank(launch, 0)).items():
         for name, leaf in named_leaves(value, parameter):
-            if isinstance(leaf, np.ndarray):
+            if isinstance(leaf, np.ndarray) and not _holds_scalars(launch, leaf):
                 _check_dtype(name, leaf)
     _check_lnc(launch)
 
@@ -79,6 +80,13 @@ def bind(
             "bad-argument",
             f"the arguments do not fit {kernel.name}({', '.join(signature.parameters)}): {error}",
         ) from None
+
+
+def _holds_scalars(launch: Launch, array: Array) -> bool:
+    """Only scalars can be int64, so for any other kernel it is NumPy's default, left by mistake."""
+    if array.dtype != np.int64 or launch.kernel is None:
+        return False
+    return "scalar_load" in names_reached(launch.kernel.function)
 
 
 def _check_dtype(name: str, array: Array) -> None:

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from pytest_nki.backends.companions import OF_THE_SDK, children_of, serving
+from pytest_nki.core.releases import NAMES
 
 _TOP_LEVEL = ("nki", "neuronxcc")
 PROVIDED_PACKAGES = (*_TOP_LEVEL, *children_of("", OF_THE_SDK))
@@ -27,6 +28,7 @@ class _Provider:
         self.displaced: dict[str, ModuleType] = {}
         # Kept between uses, so that a kernel imported earlier sees the same modules.
         self.modules: dict[str, ModuleType] = {}
+        self.release: str | None = None
         self._companions = ExitStack()
 
     def find_spec(
@@ -34,41 +36,68 @@ class _Provider:
     ) -> ModuleSpec | None:
         if name.partition(".")[0] not in _TOP_LEVEL:
             return None
-        from pytest_nki.emulator.api.modules import sources_of
+        from pytest_nki.emulator.api.modules import check_module, hold_to, sources_of
 
         if sources_of(name) is None:
             return None
+        hold_to(self.release)
+        check_module(name)
         return ModuleSpec(name, self, origin="pytest-nki", is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return self.modules.get(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        from pytest_nki.emulator.api.modules import names_of, provided_name, submodules_of
+        from pytest_nki.emulator.api.modules import has_submodule, provided_name, submodules_of
 
         name = module.__name__
         if name in self.modules:
             return
 
-        children = (*submodules_of(name), *children_of(name, OF_THE_SDK))
+        def children() -> list[str]:
+            own = [each for each in submodules_of(name) if has_submodule(name, each)]
+            return own + children_of(name, OF_THE_SDK)
 
         def list_names() -> list[str]:
-            return sorted({*vars(module), *children})
+            return sorted({*vars(module), *children()})
 
         def find_missing(attribute: str) -> Any:
             __tracebackhide__ = True
-            if attribute in children:
+            if attribute in children():
                 return importlib.import_module(f"{name}.{attribute}")
             return provided_name(name, attribute)
 
-        names = names_of(name)
-        public = [each for each in names if not each.startswith("_")]
-        vars(module).update(names, __getattr__=find_missing, __dir__=list_names, __all__=public)
+        vars(module).update(__getattr__=find_missing, __dir__=list_names)
+        _fill(module)
         self.modules[name] = module
+
+    def hold_to(self, release: str | None) -> None:
+        self.release = release
+        if self.modules:
+            from pytest_nki.emulator.api.modules import hold_to
+
+            hold_to(release)
+            for module in self.modules.values():
+                _fill(module)
+            self._show_modules()
+
+    def _show_modules(self) -> None:
+        """Those that were imported before, and that the release has."""
+        for name, module in self.modules.items():
+            parent, _, child = name.rpartition(".")
+            span = NAMES.get(".".join(name.split(".")[:2]))
+            if span and self.release and not span.covers(self.release):
+                vars(self.modules[parent]).pop(child, None)
+                if self.users:
+                    sys.modules.pop(name, None)
+            elif self.users:
+                sys.modules[name] = module
+                if parent and child not in vars(self.modules[parent]):
+                    setattr(self.modules[parent], child, module)
 
     def install(self) -> None:
         self.displaced = _take_loaded()
-        sys.modules.update(self.modules)
+        self._show_modules()
         sys.meta_path.insert(0, self)
         self._companions.enter_context(serving(OF_THE_SDK))
 
@@ -81,6 +110,15 @@ class _Provider:
 
 
 _provider = _Provider()
+
+
+def _fill(module: ModuleType) -> None:
+    from pytest_nki.emulator.api.modules import names_of
+
+    names = names_of(module.__name__)
+    for earlier in set(vars(module).get("__all__", ())) - names.keys():
+        vars(module).pop(earlier, None)
+    vars(module).update(names, __all__=[each for each in names if not each.startswith("_")])
 
 
 def _take_loaded() -> dict[str, ModuleType]:
@@ -107,6 +145,19 @@ def provided_modules(even_over_sdk: bool = False) -> Iterator[None]:
             _provider.users -= 1
             if _provider.users == 0:
                 _provider.uninstall()
+
+
+@contextmanager
+def held_to(release: str | None) -> Iterator[None]:
+    """Give the provided modules the names of one NKI release, or with None those of them all."""
+    before = _provider.release
+    if release != before:
+        _provider.hold_to(release)
+    try:
+        yield
+    finally:
+        if _provider.release != before:
+            _provider.hold_to(before)
 
 
 def sdk_installed() -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_nki.artifacts.kept_format import SOURCE_FOLDER, SOURCE_SUFFIX
 from pytest_nki.artifacts.reading import KeptFolder
-from pytest_nki.backends.import_hook import provided_modules, sdk_installed
+from pytest_nki.backends.import_hook import held_to, provided_modules, sdk_installed
 from pytest_nki.backends.runner import Runner
 from pytest_nki.cli.printing import print_safely
 from pytest_nki.cli.replaying.launches import Replayer
@@ -77,6 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
             stack.enter_context(provided_modules(even_over_sdk=True))
         elif not sdk_installed():
             stack.enter_context(provided_modules())
+        stack.enter_context(held_to(runner.settings.nki_version))
         current_root = _project_root(folder) if arguments.source == "current" else None
         replayer = Replayer(folder, runner, scratch, current_root)
         place = "the emulator (not hardware)" if device.backend == "emulator" else device.backend

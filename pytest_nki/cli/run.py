@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from pytest_nki.backends.caller import Caller, Watcher
-from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.backends.import_hook import held_to, provided_modules
 from pytest_nki.backends.installed_release import with_default_release
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.device import DEFAULT_DEVICE, parse_device
@@ -62,6 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     # The process is ours, and the script was handed to it to be emulated, so no SDK is loaded.
     with (
         provided_modules(even_over_sdk=True),
+        held_to(settings.nki_version),
         closing(Runner(settings)) as runner,
         tempfile.TemporaryDirectory(prefix="pytest-nki-") as scratch,
     ):

@@ -1,7 +1,7 @@
 """Walks the tuples, lists, dicts and dataclasses in which kernels take and return tensors."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pytest_nki.core.errors import NkiSetupError, setup_error
@@ -24,6 +24,20 @@ def named_leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[s
             yield from named_leaves(item, f"{name}.{key}", depth + 1)
     else:
         yield name, value
+
+
+def every_part(value: Any, depth: int = 0) -> Iterator[Any]:
+    """The value, and all that it holds at any depth."""
+    if depth > _DEEPEST:
+        raise _too_deep()
+    parts: Iterable[Any] = ()
+    if isinstance(value, tuple | list | dict):
+        parts = value.values() if isinstance(value, dict) else value
+    elif _is_record(value):
+        parts = vars(value).values()
+    yield value
+    for part in parts:
+        yield from every_part(part, depth + 1)
 
 
 def map_leaves(

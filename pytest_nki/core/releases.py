@@ -48,7 +48,10 @@ HWDGE_NEEDS_EQUAL_DTYPES = Span(since="0.3")
 NO_STRING_FOR_BUFFER = Span(since="0.3")
 NO_INTEGER_FOR_ENUM = Span(since="0.3")
 MEMSET_NEEDS_MATCHING_TYPE = Span(since="0.3")
-NO_LIST_ARGUMENTS = Span(since="0.3")
+NO_LIST_ARGUMENTS = Span(since="0.3", until="0.7")
+NO_PLATFORM_TARGET = Span(since="0.3")
+NO_FORMS_OF_0_2 = Span(since="0.3")  # its keywords, and its orders of arguments
+NO_ORDERS_OF_0_3 = Span(since="0.4")
 SENDRECV_NEEDS_16_PARTITIONS = Span(until="0.3")
 DMA_TRANSPOSE_NEEDS_EQUAL_RANKS = Span(since="0.4")
 LOOP_INDEX_IS_READ_ONLY = Span(since="0.4")
@@ -60,11 +63,19 @@ NO_KEYWORD_ONLY_PARAMETERS = Span(since="0.3", until="0.6")
 NO_LOOP_BODIES = Span(until="0.5")  # from 0.6 an inner function may be the body of a loop
 NO_IS_OPERATOR = Span(since="0.3", until="0.6")
 NO_PYTHON_LOOP_ON_REGISTER = Span(since="0.7")
-SCALAR_LOAD_NEEDS_SCRATCH = Span(since="0.8")
+NO_SCALAR_COMPARISON = NO_UNSIGNED_SCALAR = Span(until="0.7")
+SCALAR_LOAD_NEEDS_SCRATCH = SCALAR_STORE_NEEDS_A_SCALAR = Span(since="0.8")
+NO_BOOL_AS_CONDITION = Span(since="0.8")
 NO_LEGACY_API = Span(since="0.8")
 
 # AWS's known issues: the releases whose notes list them.
 KNOWN_ISSUES_OF_NL = Span(since="0.3")
+MATMUL_NEEDS_TRANSPOSE_X = Span(since="0.3", until="0.7")  # an example of 0.8 omits it
+NO_BROADCASTING = Span(since="0.3", until="0.7")
+NO_BROADCASTING_OF_A_COLUMN = Span(since="0.3", until="0.6")  # it ran on a device with 0.7
+COPY_CANNOT_READ_PSUM = Span(since="0.3", until="0.5")
+LOOP_INDEX_IS_NO_OFFSET = Span(since="0.3", until="0.3")
+STORE_CANNOT_READ_PSUM = Span(since="0.3", until="0.3")
 
 # Behaviour: the releases that compute or decide this way.
 AXIS_1_IS_THE_LAST_AXIS = Span(until="0.2")
@@ -73,6 +84,8 @@ COPY_ROUNDS_THROUGH_FLOAT32 = Span(since="0.3", until="0.5")
 MX_SCALE_IS_DOUBLED = Span(since="0.5")
 OBJECTS_COMPARE_BY_FIELDS = Span(until="0.6")
 LOOP_INDEX_IS_A_SCALAR = Span(since="0.7")
+PIPE_ID_IS_IGNORED = Span(since="0.8")
+WHILE_CONDITION_IS_A_SCALAR = RUN_TIME_PATTERNS = Span(since="0.8")
 
 
 def _each(span: Span, owner: str, names: str) -> dict[str, Span]:
@@ -81,6 +94,7 @@ def _each(span: Span, owner: str, names: str) -> dict[str, Span]:
 
 # Names that only some releases have. Any other name of the emulator's is in all of them.
 NAMES: dict[str, Span] = {
+    **_each(Span(until="0.2"), "nki.language", "par_dim"),
     **_each(Span(since="0.3"), "nki", "simulate typing"),
     **_each(Span(since="0.3"), "nki.collectives", "all_to_all_v"),
     **_each(
@@ -124,7 +138,7 @@ NAMES: dict[str, Span] = {
     **_each(
         Span(since="0.7"),
         "nki.language",
-        """NkiBlockGrid NkiGrid NkiTileGrid alloc_blocks alloc_tiles blocks log1p
+        """NkiBlockGrid NkiGrid NkiTileGrid alloc_blocks alloc_tiles blocks int64 log1p
         profiler_region_close profiler_region_open tiles""",
     ),
     **_each(Span(since="0.7"), "nki.language.NkiTensor", "data"),
@@ -145,12 +159,8 @@ NAMES: dict[str, Span] = {
 _MOVING_COLLECTIVES = """all_gather all_reduce all_to_all all_to_all_v collective_permute
     collective_permute_implicit collective_permute_implicit_reduce reduce_scatter""".split()  # noqa: SIM905
 
-# Parameters that only some releases have, as `function.parameter`.
+# Parameters that the older releases lack, as `function.parameter`.
 PARAMETERS: dict[str, Span] = {
-    **_each(Span(until="0.2"), "nki.isa.dma_copy", "dst_rmw_op unique_indices"),
-    **_each(Span(until="0.2"), "nki.isa.register_move", "imm"),
-    **_each(Span(until="0.2"), "nki.isa.sendrecv", "use_gpsimd_dma"),
-    **_each(Span(until="0.2"), "nki.jit", "platform_target"),
     **_each(Span(since="0.3"), "nki.isa.dma_compute", "unique_indices"),
     **_each(Span(since="0.3"), "nki.isa.dma_copy", "engine"),
     **_each(Span(since="0.3"), "nki.isa.nc_matmul", "accumulate"),
@@ -168,7 +178,6 @@ PARAMETERS: dict[str, Span] = {
     **_each(Span(since="0.7"), "nki.isa.activation", "engine"),
     **_each(Span(since="0.7"), "nki.isa.scalar_tensor_tensor", "reduce_cmd reduce_op reduce_res"),
     **_each(Span(since="0.7"), "nki.isa.topk", "sorted"),
-    **_each(Span(since="0.7"), "nki.jit", "compile_config specialization_config"),
     **_each(Span(since="0.7"), "nki.language.empty_like", "address transpose_axes"),
     **_each(Span(since="0.8"), "nki.isa.scalar_load", "engine"),
     **_each(Span(since="0.8"), "nki.isa.scalar_store", "engine"),

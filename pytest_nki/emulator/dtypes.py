@@ -72,6 +72,7 @@ float4_e2m1fn_x4 = NkiType("float4_e2m1fn_x4", 2, "packed")
 
 TYPES = {each.name: each for each in list(globals().values()) if isinstance(each, NkiType)}
 TYPES["bool_"] = bool_
+int64 = NkiType("int64", 8, "integer")  # for scalars alone, so NumPy's default is not taken for it
 FLOATS = tuple(each for each in TYPES.values() if each.is_float)
 INTEGERS = tuple(each for each in TYPES.values() if each.is_integer)
 
@@ -81,7 +82,7 @@ def find_type(candidate: object) -> NkiType | None:
     if isinstance(candidate, NkiType):
         return candidate
     if isinstance(candidate, str):
-        return TYPES.get(candidate)
+        return int64 if candidate == "int64" else TYPES.get(candidate)
     if isinstance(candidate, np.dtype):
         return TYPES.get(dtype_name(candidate))
     if isinstance(candidate, type):

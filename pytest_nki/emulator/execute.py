@@ -9,11 +9,12 @@ from pytest_nki.core.errors import NkiError
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.ranks import check_writes_apart, launch_of_rank, rank_count
-from pytest_nki.emulator import NKI_VERSION
+from pytest_nki.core.releases import declared_version
 from pytest_nki.emulator.analysis.counts import counts_of
 from pytest_nki.emulator.analysis.liveness import check_pressure
 from pytest_nki.emulator.analysis.ranks import merged
 from pytest_nki.emulator.api.arguments import Arguments, Input
+from pytest_nki.emulator.api.launch_rules import check_launch
 from pytest_nki.emulator.api.results import as_arrays, returned_tensors
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.machine.exceptions import diagnose, trim_traceback
@@ -126,7 +127,9 @@ class _Rank:
         run.cores += [Core(run, index, plans, tensor_type) for index in range(run.lnc)]
         self.arguments = Arguments(run.cores[0], self._function)
         self._watchdog = watchdog
-        self._result = LaunchResult(versions={"emulated nki": NKI_VERSION})
+        self._result = LaunchResult(
+            versions={"emulated nki": declared_version(launch.settings.nki_version)}
+        )
         self._returned: dict[int, Any] = {}
 
     @property
@@ -188,6 +191,8 @@ class _Rank:
         __tracebackhide__ = True
         try:
             self._watchdog.watch_this_thread()
+            if core.index == 0:
+                check_launch(core.run.launch)
             returned = call_kernel(core, self._function, self.arguments)
             core.engine = ""
             for finish in core.part(BeforeExit):

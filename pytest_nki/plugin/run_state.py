@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.backends.import_hook import held_to, provided_modules
 from pytest_nki.backends.protocol import Backend
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.errors import NkiSetupError
@@ -36,6 +36,7 @@ class RunState:
         config.add_cleanup(self.cleanup.close)
         if self.opted_in and given.get("provide_modules", (True,))[0]:
             self.cleanup.enter_context(provided_modules())
+        self.cleanup.enter_context(held_to(self.settings.nki_version))
         self.xla = XlaOnCpu(wanted=given.get("xla_on_cpu", (False,))[0])
         self.cleanup.enter_context(self.xla.applied())
         self.cleanup.callback(self._close)

@@ -88,6 +88,14 @@ def reach_of(kernel: FunctionType, arguments: Iterable[object] = ()) -> Reach:
     return Reach(list(found.values()), bindings)
 
 
+def names_reached(function: object) -> set[str]:
+    """The last part of each dotted name in all that a function reaches."""
+    kernel = users_code(function)
+    reached = reach_of(kernel).reached if isinstance(kernel, FunctionType) else []
+    codes = (each.target.__code__ for each in reached if isinstance(each.target, FunctionType))
+    return {path[-1] for code in codes for path in _mentions_in(code, code.co_filename).names}
+
+
 def users_code(value: object) -> FunctionType | type | None:
     """The function or class behind a value, through wrappers. None for a library's."""
     if isinstance(value, functools.partial):

@@ -96,6 +96,8 @@ def recipe_for(value: Any) -> Recipe | None:
     if (origin := typing.get_origin(value)) and (parameters := typing.get_args(value)):
         subscripted = typing.Union if origin is types.UnionType else origin
         return Recipe(operator.getitem, (subscripted, parameters))
+    if hasattr(kind, "__nki_options__"):
+        return Recipe(kind, kwargs=vars(value))
     if dataclasses.is_dataclass(kind):
         names = [each.name for each in dataclasses.fields(kind) if each.init]
         return Recipe(kind, kwargs={name: getattr(value, name) for name in names})

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.backends.import_hook import held_to, provided_modules
 from pytest_nki.core.device import DEVICES
 from pytest_nki.core.errors import error_for
 from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.core.launch import Launch
-from pytest_nki.core.settings import LaunchOptions
+from pytest_nki.core.settings import LaunchOptions, Settings
 from pytest_nki.emulator.execute import execute
 
 with provided_modules(even_over_sdk=True):
@@ -18,11 +18,25 @@ with provided_modules(even_over_sdk=True):
 __all__ = ["failure", "launch", "line_of", "load", "nisa", "nki", "nl", "run", "store"]
 
 
-def launch(kernel, *args, device="trn2", lnc=None, mode="run", allow=(), kwargs=None, **options):
+def launch(
+    kernel,
+    *args,
+    device="trn2",
+    lnc=None,
+    mode="run",
+    allow=(),
+    kwargs=None,
+    version=None,
+    **options,
+):
     """The LaunchResult. ``options`` are those of LaunchOptions."""
     kernel = resolve_kernel(kernel)
     options = LaunchOptions(lnc=lnc or kernel.lnc or 1, allow=frozenset(allow), **options)
-    return execute(Launch(kernel, args, kwargs or {}, DEVICES[device], Path, options, mode=mode))
+    settings = Settings(nki_version=version)
+    with held_to(version):
+        return execute(
+            Launch(kernel, args, kwargs or {}, DEVICES[device], Path, options, settings, mode)
+        )
 
 
 def run(kernel, *args, **options):
@@ -48,7 +62,7 @@ def load(tensor, buffer=nl.sbuf):
     """Inside a kernel: a new tile that holds an HBM tensor."""
     tile = nl.ndarray(tensor.shape, tensor.dtype)
     nisa.dma_copy(tile, tensor)
-    if buffer is nl.sbuf:
+    if buffer == nl.sbuf:
         return tile
     moved = nl.ndarray(tensor.shape, tensor.dtype, buffer)
     nisa.tensor_copy(moved, tile)
@@ -57,7 +71,7 @@ def load(tensor, buffer=nl.sbuf):
 
 def store(tile):
     """Inside a kernel: a new output that holds a tile."""
-    if tile.buffer is nl.psum:
+    if tile.buffer == nl.psum:
         tile, in_psum = nl.ndarray(tile.shape, tile.dtype), tile
         nisa.tensor_copy(tile, in_psum)
     output = nl.ndarray(tile.shape, tile.dtype, nl.shared_hbm)

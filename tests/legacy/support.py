@@ -3,7 +3,8 @@
 import numpy as np
 
 from pytest_nki.backends.import_hook import provided_modules
-from tests.emulator.support import failure, launch, line_of, run
+from tests.emulator import support
+from tests.emulator.support import failure, line_of, run
 
 with provided_modules(even_over_sdk=True):
     import neuronxcc.nki as nki
@@ -13,6 +14,11 @@ with provided_modules(even_over_sdk=True):
     from neuronxcc.nki.compiler import psum, sbuf  # noqa: F401 (loads them while they are served)
 
 __all__ = ["failure", "launch", "line_of", "ncc", "nisa", "nki", "nl", "run"]
+
+
+def launch(kernel, *args, allow=(), **options):
+    """Without the warning that every legacy kernel gets, that NKI 0.8 has no such API."""
+    return support.launch(kernel, *args, allow=[*allow, "unsupported-in-version"], **options)
 
 
 def numbers(*shape, dtype=np.float32, seed=0):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nki.backends.emulated import emulate_here
-from pytest_nki.backends.import_hook import provided_modules
+from pytest_nki.backends.import_hook import held_to, provided_modules
 from pytest_nki.backends.workers.received_call import received_call
 from pytest_nki.backends.workers.remote_call import RemoteCaller
 from pytest_nki.backends.workers.serving import serve
@@ -105,7 +105,7 @@ def _plain_specs(specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
 
 def _emulate(request: Message) -> Message:
     job = from_plain(_Job, request.data["job"])
-    with received_call(request) as call:
+    with held_to(job.settings.nki_version), received_call(request) as call:
         launch = Launch(call.kernel, call.args, call.kwargs, job.device, Path.cwd, job.options)
         launch = replace(
             launch,

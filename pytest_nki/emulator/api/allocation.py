@@ -4,6 +4,7 @@ from math import prod
 from sys import _getframe
 from typing import Any, cast
 
+from pytest_nki.core import releases
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.machine.allocator import TileRequest, in_hbm, new_tile, placed_tile
 from pytest_nki.emulator.memory.storage import ON_CHIP, SBUF, Label, MemoryRegion
@@ -11,6 +12,7 @@ from pytest_nki.emulator.rules.values import checked_shape, checked_type, whole_
 from pytest_nki.emulator.state.findings import refuse
 from pytest_nki.emulator.state.run import core_if_running, current_core
 from pytest_nki.emulator.state.sites import Site
+from pytest_nki.emulator.state.versions import holds
 
 
 def ndarray(
@@ -41,11 +43,15 @@ def ndarray(
 def checked_label(shape: Any, dtype: Any, buffer: Any, name: str, site: Site) -> Label:
     if buffer is None:
         buffer = SBUF
-    if not isinstance(buffer, MemoryRegion):  # Source: the NKI 0.3 release notes.
+    span = releases.NO_STRING_FOR_BUFFER
+    if isinstance(buffer, str) and not holds(span):
+        buffer = MemoryRegion.__members__.get("private_hbm" if buffer == "hbm" else buffer, buffer)
+    if not isinstance(buffer, MemoryRegion):
         refuse(
             "wrong-buffer",
             f"{buffer!r} is not a buffer",
             "pass nl.sbuf, nl.psum, nl.shared_hbm or nl.private_hbm",
+            notes=[f"a string for a buffer is refused {span}"] if isinstance(buffer, str) else [],
         )
     sizes, element = checked_shape(shape), checked_type(dtype)
     on_chip = buffer in ON_CHIP

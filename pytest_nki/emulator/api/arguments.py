@@ -12,7 +12,7 @@ from pytest_nki.core.errors import setup_error
 from pytest_nki.core.launch import ALIAS_SUFFIX, TensorSpec
 from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.emulator.api.tensor import NkiTensor
-from pytest_nki.emulator.dtypes import find_type
+from pytest_nki.emulator.dtypes import find_type, int64
 from pytest_nki.emulator.machine.allocator import holding
 from pytest_nki.emulator.memory.storage import SHARED_HBM, Label
 from pytest_nki.emulator.sanitizers.capacity import reserve_argument
@@ -71,7 +71,7 @@ class Arguments:
             raise setup_error(
                 "bad-argument", f"`{name}` is a tensor of another launch", "pass a NumPy array"
             )
-        dtype = find_type(array.dtype)
+        dtype = int64 if array.dtype == np.int64 else find_type(array.dtype)
         if dtype is None or not array.size:
             raise setup_error(
                 "bad-argument",

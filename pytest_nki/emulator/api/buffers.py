@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.emulator.api.allocation import ndarray
 from pytest_nki.emulator.api.objects import NKIObject
 from pytest_nki.emulator.api.tensor import NkiTensor
@@ -16,6 +17,7 @@ from pytest_nki.emulator.rules.values import checked_type
 from pytest_nki.emulator.sanitizers.lockstep import check_constant
 from pytest_nki.emulator.state.findings import refuse
 from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import refused_in
 
 __all__ = [
     "DynamicSlice",
@@ -29,6 +31,7 @@ __all__ = [
     "is_psum",
     "is_sbuf",
     "ndarray",
+    "par_dim",
     "private_hbm",
     "psum",
     "sbuf",
@@ -56,6 +59,12 @@ def is_psum(buffer: object) -> bool:
 
 def is_sbuf(buffer: object) -> bool:
     return buffer is sbuf
+
+
+def par_dim(size: int) -> int:
+    """The legacy mark of the partition axis, which kernels for NKI 0.2 left on their first."""
+    refused_in(releases.NO_FORMS_OF_0_2, "nl.par_dim", "write the plain size, as the first one")
+    return size
 
 
 def shared_constant(constant: Any, dtype: object = None) -> NkiTensor:

@@ -6,9 +6,13 @@ from pytest_nki.emulator import enums
 from pytest_nki.emulator.api import (
     buffers,
     collectives,
+    compiler,
     dtypes,
+    grids,
     jit,
+    lnc,
     loops,
+    profiler,
     programs,
     target,
     tile_size,
@@ -36,6 +40,7 @@ from pytest_nki.emulator.isa import (
     mx,
     random_numbers,
     registers,
+    scalars,
     scans,
     searches,
     selects,
@@ -59,16 +64,18 @@ _INSTRUCTIONS = (
     random_numbers,
     isa_reductions,
     registers,
+    scalars,
     scans,
     searches,
     selects,
     transpose,
 )
-_FUNCTIONS = (binary, creation, layout, printing, reductions, selection, unary)
+_FUNCTIONS = (binary, creation, grids, layout, printing, profiler, reductions, selection, unary)
 
 MODULES: Table = {
     "nki": (jit,),
     "nki.collectives": (collectives,),
+    "nki.compiler": (compiler,),
     "nki.dtype": (dtypes,),
     "nki.isa": (*_INSTRUCTIONS, enums, target),
     "nki.isa.constants": (enums,),
@@ -76,5 +83,6 @@ MODULES: Table = {
     "nki.language.buffers": (buffers,),
     "nki.language.constants": (dtypes, tile_size),
     "nki.language.tensor": (buffers,),
+    "nki.lnc": (lnc,),
     "nki.typing": (typing,),
 }

@@ -11,9 +11,10 @@ from pytest_nki.core.directives import JIT, SCHEDULE
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel, resolve_kernel
 from pytest_nki.core.launcher import current_launcher
+from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import core_if_running
 
-__all__ = ["jit", "simulate"]
+__all__ = ["execute", "jit", "simulate"]
 
 _Self = TypeVar("_Self", bound="JitKernel")
 
@@ -48,7 +49,9 @@ class JitKernel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if core_if_running() is not None:
+        if (core := core_if_running()) is not None:
+            if self.__nki_kernel__.directives and core.run.launch.kernel:
+                _check_nested_config(self.__nki_kernel__, core.run.launch.kernel)
             return self.func(*args, **kwargs)
         return launch_directly(self.__nki_kernel__, args, kwargs)
 
@@ -72,6 +75,11 @@ def jit(fn: Any = None, **options: Any) -> Any:
     return JitKernel(replace(resolve_kernel(function), legacy=False).directed(JIT, **options))
 
 
+def execute(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    return launch_directly(resolve_kernel(kernel), args, kwargs)
+
+
 def simulate(kernel: Any) -> Callable[..., Any]:
     resolved = resolve_kernel(kernel)
 
@@ -80,6 +88,26 @@ def simulate(kernel: Any) -> Callable[..., Any]:
         return launch_directly(resolved, args, kwargs, on_cpu=True)
 
     return simulated
+
+
+def _check_nested_config(inner: Kernel, outer: Kernel) -> None:
+    """Source: ``nki.compiler.SpecializationConfig``."""
+    own, wanted = (_jit_option(each, "compile_config") for each in (outer, inner))
+    if own is not None and wanted is not None and own != wanted:
+        specialization = _jit_option(outer, "specialization_config")
+        report(
+            "unsupported-on-device",
+            f"{inner.name} has {wanted!r}, but is inlined into {outer.name}, which has {own!r}",
+            "give both one configuration, or set allow_nested_config_override on the outer kernel",
+            severity="warning"
+            if getattr(specialization, "allow_nested_config_override", False)
+            else "error",
+        )
+
+
+def _jit_option(kernel: Kernel, name: str) -> Any:
+    given = (each.kwargs.get(name) for each in kernel.directives if each.name == JIT)
+    return next(filter(None, given), None)
 
 
 def launch_directly(

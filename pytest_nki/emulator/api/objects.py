@@ -8,6 +8,9 @@ import dataclasses
 import inspect
 from typing import Any
 
+from pytest_nki.core.releases import OBJECTS_COMPARE_BY_FIELDS
+from pytest_nki.emulator.state.run import core_if_running
+
 _ABSENT = dataclasses.MISSING
 
 
@@ -40,6 +43,10 @@ class NKIObject:
             self.__post_init__()
 
     def __eq__(self, other: object) -> bool:
+        core = core_if_running()
+        release = core.run.launch.settings.nki_version if core else None
+        if release and not OBJECTS_COMPARE_BY_FIELDS.covers(release):
+            return self is other
         return self is other or (type(self) is type(other) and vars(self) == vars(other))
 
     def __hash__(self) -> int:

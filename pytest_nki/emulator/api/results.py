@@ -4,17 +4,23 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.core.nesting import map_leaves, named_leaves
+from pytest_nki.emulator.api.profiler import check_regions_closed
 from pytest_nki.emulator.api.tensor import NkiTensor
+from pytest_nki.emulator.isa.scalars import check_not_accessed_as_scalar
 from pytest_nki.emulator.machine.access import load
 from pytest_nki.emulator.memory.storage import SHARED_HBM, Storage
 from pytest_nki.emulator.state.findings import refuse, report
 from pytest_nki.emulator.state.run import Core
+from pytest_nki.emulator.state.versions import holds
 
 
 def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
     """The tensors in a return value, in order, once they are fit to be outputs."""
+    check_regions_closed(core)
     tensors: list[NkiTensor] = []
+    span = releases.OUTPUT_NEEDS_SHARED_HBM
     for _, tensor in named_leaves(returned):
         if isinstance(tensor, np.ndarray):
             refuse("wrong-buffer", "the kernel returns a NumPy array, not a tensor in shared HBM")
@@ -26,13 +32,15 @@ def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
             load(core, tensor)  # reports why it has no memory
         tensor.storage.clear_stale()
         tensors.append(tensor)
+        check_not_accessed_as_scalar(core, tensor)
         # Source: the NKI migration guide, "Output tensors must use nl.shared_hbm".
-        if tensor.on_chip or not (tensor.buffer is SHARED_HBM or core.legacy):
+        is_private = tensor.buffer is not SHARED_HBM and not core.legacy
+        if tensor.on_chip or (is_private and holds(span)):
             report(
                 "wrong-buffer",
                 f"the kernel returns {tensor.storage.label}, which is in {tensor.buffer.name}",
                 "allocate outputs with buffer=nl.shared_hbm, and store into them",
-                notes=[] if tensor.on_chip else ["NKI 0.3 and later refuse an output in nl.hbm"],
+                notes=[] if tensor.on_chip else [f"an output in nl.hbm is refused {span}"],
                 severity="warning" if core.legacy else "error",
                 site=tensor.storage.label.site,
             )

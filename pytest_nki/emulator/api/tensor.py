@@ -47,6 +47,11 @@ class NkiTensor(View):
         return self.storage.label.name
 
     @property
+    def data(self) -> "NkiTensor":
+        """So that a tensor can stand where a grid is expected."""
+        return self
+
+    @property
     def base_tensor(self) -> "NkiTensor":
         """Undocumented, but AWS's kernel library reads it of plain arguments."""
         return self

@@ -11,6 +11,7 @@ GROUP_PARTITIONS = 8  # a scale covers one packed element in each of these
 _SCALE_BIAS = 127
 _NAN_SCALE = 255
 _LARGEST_EXPONENT = {"float8_e4m3fn_x4": 8, "float8_e5m2_x4": 15}
+_LARGEST_VALUE = {"float8_e4m3fn_x4": 448.0, "float8_e5m2_x4": 57344.0}
 
 
 def dequantize(packed: Array, scales: Array) -> Array:
@@ -23,17 +24,21 @@ def dequantize(packed: Array, scales: Array) -> Array:
     return values.reshape(partitions, columns, LANES)
 
 
-def quantize(values: Array, dtype: DType) -> tuple[Array, Array]:
+def quantize(values: Array, dtype: DType, doubled: bool = True) -> tuple[Array, Array]:
     """float32 ``[P, 4 F]`` as ``[P, F]`` packed elements and ``[P / 8, F]`` uint8 scales.
 
-    The scale is that of NKI 0.5 and later: twice the OCP sample algorithm's, so nothing saturates.
+    Under the scale of the OCP sample algorithm, a group's largest values may be clamped. With
+    the ``doubled`` one, none is.
     """
     partitions, columns = values.shape
     groups = values.reshape(-1, GROUP_PARTITIONS, columns // LANES, LANES)
     # The exponent field of a float32 is floor(log2(x)) with the bias that scales have too.
     exponents = (np.abs(groups).max(axis=(1, 3)).view(np.uint32) >> 23).astype(np.int32) & 0xFF
-    scales = np.maximum(exponents - (_LARGEST_EXPONENT[dtype_name(dtype)] - 1), 0)
+    scales = np.maximum(exponents - (_LARGEST_EXPONENT[dtype_name(dtype)] - doubled), 0)
     scaled = np.ldexp(groups, (_SCALE_BIAS - scales)[:, None, :, None])
+    if not doubled:
+        largest = _LARGEST_VALUE[dtype_name(dtype)]
+        scaled = np.where(np.isfinite(scaled), scaled.clip(-largest, largest), scaled)
     elements = scaled.reshape(partitions, columns).astype(_element_dtype(dtype), order="C")
     return elements.view(dtype), scales.astype(np.uint8)
 

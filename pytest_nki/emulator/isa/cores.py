@@ -3,13 +3,16 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
+from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operator_of
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.isa import costs
-from pytest_nki.emulator.machine.flows import EFFECT, SOURCE, Marked
+from pytest_nki.emulator.isa import costs, lanes
+from pytest_nki.emulator.machine.flows import EFFECT, MOVE, SOURCE, Marked
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import (
     Operand,
@@ -24,17 +27,25 @@ from pytest_nki.emulator.machine.plans import (
 )
 from pytest_nki.emulator.machine.schedule import BeforeExit, Schedule
 from pytest_nki.emulator.memory.registers import RunTimeValue
-from pytest_nki.emulator.memory.storage import SBUF, SHARED_HBM
+from pytest_nki.emulator.memory.storage import PRIVATE_HBM, SBUF, SHARED_HBM, MemoryRegion
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules.operands import check_buffer, check_member, check_tensor
 from pytest_nki.emulator.sanitizers import races
 from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.state.findings import refuse, rule, warn
-from pytest_nki.emulator.state.run import Call, Core, current_core
+from pytest_nki.emulator.state.run import Call, Core, current_core, current_instruction
 from pytest_nki.emulator.state.sites import Site
+from pytest_nki.emulator.state.versions import (
+    behaves,
+    refused_in,
+    rule_in,
+)
 
-__all__ = ["core_barrier", "sendrecv"]
+__all__ = ["core_barrier", "sendrecv", "sendrecv_compute"]
 
+IN_ORDER = 0  # the one pipe of NKI 0.8, where a core's nth call pairs with its peer's nth
+_REDUCING = -1  # the pipe of sendrecv_compute
+_REDUCTIONS = tuple(OPERATORS[name] for name in ("add", "maximum", "minimum"))
 _MOST_GPSIMD_ELEMENTS = 256
 
 
@@ -50,6 +61,10 @@ def core_barrier(
     engine: enums.engine = enums.engine.gpsimd,
     name: str | None = None,
 ) -> None:
+    plan_barrier(data, cores, engine, behaves(releases.BARRIER_NEEDS_TWO_CORES))
+
+
+def plan_barrier(data: Operand, cores: Any, engine: enums.engine, needs_two_cores: bool) -> None:
     core = current_core()
     check_tensor("data", data)
     check_member("engine", engine, enums.engine)
@@ -58,9 +73,10 @@ def core_barrier(
     if data.buffer is not SHARED_HBM:
         warn("wrong-buffer", f"`data` of core_barrier should be in shared HBM, but it is {data!r}")
     members = sorted(cores) if isinstance(cores, (tuple, list)) else [cores]
-    if members == [0] and core.run.lnc == 1:
+    # At LNC 1 the other core runs a program of its own, which shares no tensor with this one.
+    if core.run.lnc == 1 and (members == [0] or (members == [0, 1] and not needs_two_cores)):
         return
-    if not _has_peer(core, "core_barrier"):
+    if not _has_peer(core, "core_barrier", f"this rule holds {releases.BARRIER_NEEDS_TWO_CORES}"):
         return
     if members != [0, 1]:
         refuse("unsupported-on-device", f"core_barrier takes cores=(0, 1), not {cores!r}")
@@ -90,8 +106,8 @@ class _Message:
 
 
 class _Inbox(RunTimeValue):
-    def __init__(self) -> None:
-        self.messages: deque[_Message] = deque()
+    def __init__(self, *messages: _Message) -> None:
+        self.messages = deque(messages)
 
     def take(self) -> Marked:
         message = self.messages.popleft()
@@ -113,14 +129,57 @@ def sendrecv(
     dma_engine: enums.dma_engine | bool = enums.dma_engine.dma,
     name: str | None = None,
     *,
-    use_gpsimd_dma: bool = False,
+    use_gpsimd_dma: bool | None = None,
 ) -> None:
     """Before NKI 0.3, the flag ``use_gpsimd_dma`` stood in the place of ``dma_engine``."""
-    if not isinstance(dma_engine, bool):
-        check_member("dma_engine", dma_engine, enums.dma_engine)
-    by_gpsimd = use_gpsimd_dma or dma_engine in (True, enums.dma_engine.gpsimd_dma)
-    _check_exchange(src, dst, by_gpsimd)
-    if not _has_peer(current_core(), "sendrecv"):
+    if use_gpsimd_dma is not None or isinstance(dma_engine, bool):
+        refused_in(releases.NO_FORMS_OF_0_2, "`use_gpsimd_dma` of sendrecv", "pass `dma_engine`")
+        by_gpsimd = use_gpsimd_dma or dma_engine is True
+        dma_engine = enums.dma_engine.gpsimd_dma if by_gpsimd else enums.dma_engine.dma
+    pipe = IN_ORDER if behaves(releases.PIPE_ID_IS_IGNORED) else pipe_id
+    plan_sendrecv(src, dst, send_to_rank, recv_from_rank, pipe, dma_engine)
+
+
+@instruction("dma", since=3)
+def sendrecv_compute(
+    src: Operand,
+    dst: Operand,
+    send_to_rank: int,
+    recv_from_rank: int,
+    reduce_op: Any,
+    name: str | None = None,
+) -> None:
+    plan_sendrecv_compute(src, dst, send_to_rank, recv_from_rank, reduce_op)
+
+
+def plan_sendrecv(
+    src: Operand, dst: Operand, receiver: int, sender: int, pipe: int, dma_engine: enums.dma_engine
+) -> None:
+    check_member("dma_engine", dma_engine, enums.dma_engine)
+    _check_exchange(src, dst, SBUF, by_gpsimd=dma_engine is enums.dma_engine.gpsimd_dma)
+    _plan_exchange(src, dst, receiver, sender, pipe)
+
+
+def plan_sendrecv_compute(
+    src: Operand, dst: Operand, receiver: int, sender: int, reduce_op: Any
+) -> None:
+    check_buffer("src", src, SBUF, PRIVATE_HBM)
+    _check_exchange(src, dst, src.buffer)
+    operator = operator_of(reduce_op)
+    if operator not in _REDUCTIONS:
+        refuse("unsupported-on-device", "`reduce_op` must be nl.add, nl.maximum or nl.minimum")
+    _plan_exchange(src, dst, receiver, sender, _REDUCING, operator)
+
+
+def _plan_exchange(
+    src: Operand,
+    dst: Operand,
+    send_to_rank: int,
+    recv_from_rank: int,
+    pipe_id: int,
+    operator: Operator | None = None,
+) -> None:
+    if not _has_peer(current_core(), current_instruction()):
         write(dst, read(src))
         return
     if send_to_rank not in (0, 1) or recv_from_rank not in (0, 1):
@@ -130,7 +189,7 @@ def sendrecv(
         )
     count_dma(src.size * src.itemsize)
     takes(costs.sending, src, send_to_rank, pipe_id)
-    exchange = partial(_exchange, src.dtype, send_to_rank, recv_from_rank, pipe_id)
+    exchange = partial(_exchange, src.dtype, send_to_rank, recv_from_rank, pipe_id, operator)
     step(EFFECT, exchange, read(src), dst.live)
 
 
@@ -139,6 +198,7 @@ def _exchange(
     receiver: int,
     sender: int,
     pipe: int,
+    operator: Operator | None,
     values: Array,
     dst: View,
     undefined: Undefined = None,
@@ -147,32 +207,43 @@ def _exchange(
     if core.rehearsing:
         return
     pipes = core.run.part(_Pipes).inboxes
-    pipes[core.index, receiver, pipe].messages.append(
-        _Message(values.copy(), undefined, dtype, core.site)
-    )
+    message = _Message(values.copy(), undefined, dtype, core.site)
+    pipes[core.index, receiver, pipe].messages.append(message)
     inbox = pipes[sender, core.index, pipe]
     if inbox.messages and sender != core.index:
         races.synchronize(core.run)
-    _Receipt(core, dst, inbox, sender, pipe).begin()
+    own = _Inbox(message) if operator else None
+    _Receipt(core, dst, inbox, (sender, pipe, operator, own)).begin()
 
 
 @instruction("")
-def receive(dst: Operand, inbox: RunTimeOperand, sender: int, pipe: int) -> None:
-    """The second half of a sendrecv."""
+def receive(
+    dst: Operand, inbox: RunTimeOperand, sender: int, pipe: int, operator: Any, own: Any
+) -> None:
+    """The second half of a sendrecv. With an operator, ``own`` holds what this core sent."""
     takes(costs.receiving, sender, pipe)
-    write(dst, step(SOURCE, _Inbox.take, inbox.live))
+    values = step(SOURCE, _Inbox.take, inbox.live)
+    if operator:
+        both = (step(SOURCE, _Inbox.take, own.live), values)
+        shaped = (step(MOVE, methodcaller("reshape", dst.shape), each) for each in both)
+        sent, received = (lanes.as_floats(each, dst.dtype) for each in shaped)
+        values = lanes.combine(operator, sent, received)
+    write(dst, values)
 
 
 class _Receipt:
     """The receiving half. Pipes do not block one another, so it can wait until `dst` is used."""
 
-    def __init__(self, core: Core, dst: View, inbox: _Inbox, sender: int, pipe: int) -> None:
+    def __init__(self, core: Core, dst: View, inbox: _Inbox, route: tuple[Any, ...]) -> None:
         self._core = core
         self._site = core.site
         self._dst = dst
         self._inbox = inbox
-        self._route = sender, pipe
+        self._route = route  # the other arguments of `receive`
+        sender, pipe = route[:2]
         self._what = f"in sendrecv for core {sender} on pipe {pipe}"
+        if pipe == _REDUCING:
+            self._what = f"in sendrecv_compute for core {sender}"
         self._schedule = core.run.part(Schedule)
         self._done = False
 
@@ -222,16 +293,21 @@ class _Receipt:
         receive(dst, self._inbox, *self._route)
 
 
-def _check_exchange(src: Operand, dst: Operand, by_gpsimd: bool) -> None:
+def _check_exchange(
+    src: Operand, dst: Operand, buffer: MemoryRegion, by_gpsimd: bool = False
+) -> None:
     """Source: ``nki.isa.sendrecv``, "Constraints"."""
-    check_buffer("src", src, SBUF)
-    check_buffer("dst", dst, SBUF)
+    check_buffer("src", src, buffer)
+    check_buffer("dst", dst, buffer)
     if src.dtype is not dst.dtype:
         refuse("wrong-dtype", f"sendrecv cannot convert: `src` is {src!r} and `dst` is {dst!r}")
     if (src.shape[0], src.size) != (dst.shape[0], dst.size):
         refuse("tile-shape", f"sendrecv needs equal tiles: `src` is {src!r} and `dst` is {dst!r}")
     if by_gpsimd:
         runs_on("gpsimd")
+        if src.shape[0] % 16:
+            message = f"gpsimd_dma needs a multiple of 16 partitions, but `src` is {src!r}"
+            rule_in(releases.SENDRECV_NEEDS_16_PARTITIONS, "tile-shape", message)
         if src.free_size > _MOST_GPSIMD_ELEMENTS:
             rule(
                 "tile-shape",
@@ -241,11 +317,12 @@ def _check_exchange(src: Operand, dst: Operand, by_gpsimd: bool) -> None:
             )
 
 
-def _has_peer(core: Core, name: str) -> bool:
+def _has_peer(core: Core, name: str, *notes: str) -> bool:
     if core.run.lnc == 1 and core.device.max_lnc > 1:
         rule(
             "unsupported-on-device",
             f"{name} needs two cores, but this launch has LNC 1",
             "launch it as kernel[2], or mark the test @nki_options(lnc=2)",
+            notes=notes,
         )
     return core.run.lnc > 1

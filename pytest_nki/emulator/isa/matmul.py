@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes, enums
 from pytest_nki.emulator.isa import costs, lanes
@@ -17,6 +18,9 @@ from pytest_nki.emulator.rules.starts import index_of
 from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.state.findings import not_emulated, refuse, rule
 from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import (
+    refused_in,
+)
 
 __all__ = ["nc_matmul"]
 
@@ -42,6 +46,8 @@ def nc_matmul(
     name: str | None = None,
 ) -> None:
     if isinstance(accumulate, tuple | list):  # NKI 0.2: (tile_position, tile_size, perf_mode)
+        what = "nc_matmul with `tile_position` as its seventh argument"
+        refused_in(releases.NO_FORMS_OF_0_2, what, "pass it by keyword")
         if isinstance(tile_size, enums.matmul_perf_mode):
             perf_mode, tile_size = tile_size, ()
         accumulate, tile_position, tile_size = None, accumulate, tile_position or tile_size

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.isa import costs
 from pytest_nki.emulator.isa.lanes import given_as
@@ -12,6 +13,9 @@ from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, given, runs_on, takes, write
 from pytest_nki.emulator.rules.operands import check_member, check_tiles
 from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.versions import (
+    holds,
+)
 
 __all__ = ["memset"]
 
@@ -42,12 +46,13 @@ def memset(
         # The constant is a bit pattern: it does not pass through float32.
         write(dst, given(np.array(int(value) % 2**32, np.uint32).astype(dtype.dtype)))
     else:
-        # Source: the NKI 0.3 release notes. AWS's own kernels pass 0.0, whose bits are those of 0.
-        if dtype.is_integer and value != 0:
+        # AWS's own kernels pass 0.0, whose bits are those of 0.
+        if dtype.is_integer and value != 0 and holds(span := releases.MEMSET_NEEDS_MATCHING_TYPE):
             rule(
                 "wrong-dtype",
                 f"memset cannot fill {dst!r} with the float {value!r}",
                 "pass an integer",
+                notes=[f"this rule holds {span}"],
                 legacy=False,
             )
         write(dst, given_as(value, dst))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic import mx
@@ -33,6 +34,9 @@ from pytest_nki.emulator.rules.operands import check_buffer, check_tiles
 from pytest_nki.emulator.rules.starts import index_of
 from pytest_nki.emulator.sanitizers.definedness import Undefined, either, moved, reduced, selected
 from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.versions import (
+    behaves,
+)
 
 __all__ = ["nc_matmul_mx", "quantize_mx"]
 
@@ -57,7 +61,8 @@ def quantize_mx(dst: Operand, src: Operand, dst_scale: Operand, name: str | None
     scale_rows = _checked_scale_rows("dst_scale", dst_scale, dst)
 
     values = lanes.as_floats(lanes.read_rows(src), src.dtype)
-    both = step(UNMARKED, partial(mx.quantize, dtype=dst.numpy_dtype), values)
+    doubled = behaves(releases.MX_SCALE_IS_DOUBLED)
+    both = step(UNMARKED, partial(mx.quantize, dtype=dst.numpy_dtype, doubled=doubled), values)
     packed = step(Opaque(_spoilt_data, across_partitions=True), _part(0), values, both)
     scales = step(Opaque(_spoilt_scales, across_partitions=True), _part(1), values, both)
 

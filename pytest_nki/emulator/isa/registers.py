@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.machine.flows import EFFECT
@@ -24,8 +25,9 @@ from pytest_nki.emulator.memory.storage import HBM, SBUF
 from pytest_nki.emulator.rules.operands import check_buffer
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.definedness import Undefined
-from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.findings import refuse
 from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import refused_in, rule_in
 
 __all__ = ["register_alloc", "register_load", "register_move", "register_store"]
 
@@ -45,6 +47,8 @@ def register_alloc(x: Any = None) -> None:
 @instruction("sync")
 def register_move(dst: RunTimeOperand, src: Any = None, *, imm: int | None = None) -> None:
     """``imm`` is the name that ``src`` had before NKI 0.3."""
+    if imm is not None:
+        refused_in(releases.NO_FORMS_OF_0_2, "`imm` of register_move", "call it `src`")
     value = _moved(imm if src is None else src)
     _check_register("dst", dst)
     step(EFFECT, _set, dst.live, value)
@@ -91,7 +95,8 @@ def _leave_unset(register: Register) -> None:
 
 def _set(register: Register, value: Array, undefined: Undefined = None) -> None:
     if register.frozen:  # Source: the NKI Language Guide, "Dynamic Control Flow".
-        rule("kernel-exception", "the counter of a dynamic_range loop cannot be written")
+        message = "the counter of a dynamic_range loop cannot be written"
+        rule_in(releases.LOOP_INDEX_IS_READ_ONLY, "kernel-exception", message)
     core = current_core()
     if not core.rehearsing:
         register.value, register.last_write = value.item(), core.site

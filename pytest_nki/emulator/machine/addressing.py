@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
+from pytest_nki.core.releases import LOOP_INDEX_IS_NO_OFFSET
 from pytest_nki.emulator.machine import access
 from pytest_nki.emulator.memory.layout import flat_addresses, reach
 from pytest_nki.emulator.memory.registers import Register
@@ -15,6 +16,7 @@ from pytest_nki.emulator.sanitizers.definedness import value_deciding
 from pytest_nki.emulator.state.findings import refuse, rule
 from pytest_nki.emulator.state.run import current_core
 from pytest_nki.emulator.state.sites import Site
+from pytest_nki.emulator.state.versions import is_held_to, known_issue
 
 
 def is_runtime_value(value: object) -> bool:
@@ -64,7 +66,11 @@ class ScalarOffset(_Offset):
 
     @classmethod
     def checked(cls, source: Any, step_bytes: int, limit: int) -> "ScalarOffset":
-        if not isinstance(source, Register):
+        if isinstance(source, Register):
+            if source.frozen and is_held_to(span := LOOP_INDEX_IS_NO_OFFSET):
+                help = "keep the offset in a tile, and add to it in each pass"
+                known_issue("the index of nl.dynamic_range as an offset", help, span)
+        else:
             check_index_tile(source, "a run-time index that is not a register")
             if source.size != 1:
                 refuse(
@@ -81,6 +87,8 @@ class ScalarOffset(_Offset):
 
     def shortcut(self, view: View) -> tuple[View, Any] | None:
         index = self._index()
+        if view.on_chip and isinstance(self.source, Register) and self.source.is_wide:
+            rule("wrong-dtype", f"an offset into {view!r} must be int32; int64 is for HBM alone")
         if not self._valid(view, index, 0):
             return None
         offset = view.offset + index * self._step(view)

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from numbers import Number
 from typing import NoReturn
 
+from pytest_nki.core import releases
 from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.sanitizers.definedness import value_deciding
 from pytest_nki.emulator.sanitizers.loop_passes import LoopPasses
 from pytest_nki.emulator.state.run import Core, current_core
+from pytest_nki.emulator.state.versions import refused_in
 from pytest_nki.source.loop_tests import is_test_of_while
 
 
@@ -25,6 +27,10 @@ class VirtualRegister(Register):
             raise TypeError(
                 "a register has no value at compile time, so `if` cannot test it; "
                 "for a branch at run time, use nl.fori_loop with a bound of 0 or 1"
+            )
+        if not looping:
+            refused_in(
+                releases.NO_PYTHON_LOOP_ON_REGISTER, "`while register:`", "use nl.while_loop"
             )
         goes_on = value_deciding(core, self, "a loop condition") != 0
         if must_stop(core):

@@ -8,6 +8,8 @@ class RunTimeValue:
 
 
 class Register(RunTimeValue):
+    is_wide = False  # a scalar of 64 bits
+
     def __init__(self, state: int | float | None = None, frozen: bool = False) -> None:
         self.value: int | float = state or 0
         self.frozen = frozen  # a loop's own counter

@@ -70,7 +70,7 @@ def test_an_endless_loop_ends_after_a_fault_and_when_only_compiled(loop):
         return table
 
     assert failure(kernel, scalar(0)).code == "NRT_EXEC_OOB"
-    assert not launch(kernel, scalar(0), mode="compile").diagnostics
+    assert not launch(kernel, scalar(0), mode="compile").errors
 
 
 def test_the_rules_hold_in_a_loop_that_never_runs():

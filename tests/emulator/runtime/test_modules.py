@@ -56,10 +56,10 @@ def test_the_brackets_take_one_or_two(lnc):
         add[lnc]
 
 
-def test_a_missing_name_is_not_emulated_but_can_be_probed():
+def test_a_missing_name_is_the_kernels_error_but_can_be_probed():
     assert not hasattr(nisa, "tensor_cpy")
     diagnostic = failure(lambda: nisa.tensor_cpy)
-    assert (diagnostic.code, diagnostic.phase) == ("not-emulated", "setup")
+    assert (diagnostic.code, diagnostic.phase) == ("kernel-exception", "compile")
     assert "nki.isa.tensor_cpy (did you mean 'tensor_copy'?)" in diagnostic.message
     assert "tensor_cpy" in line_of(diagnostic)
     assert run(lambda: getattr(nisa, "tensor_cpy", "absent")) == "absent"

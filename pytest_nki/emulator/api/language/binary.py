@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from pytest_nki.core import releases
 from pytest_nki.emulator.api.language.layout import broadcast_to, from_first_partition, in_sbuf
-from pytest_nki.emulator.api.language.results import composite, result_like, warn_of_known_issue
+from pytest_nki.emulator.api.language.results import composite, result_like
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, stands_for
 from pytest_nki.emulator.arithmetic.promotion import promote
@@ -14,6 +15,10 @@ from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.rules.engines import COMPARISONS, MISSING_IN_HARDWARE
 from pytest_nki.emulator.rules.values import checked_type
 from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.versions import (
+    is_held_to,
+    known_issue,
+)
 
 __all__ = [
     "abs_max",
@@ -56,23 +61,33 @@ def _binary(name: str) -> Callable[..., NkiTensor]:
                 dtype = x.dtype if operator in COMPARISONS else promoted(x.dtype, y.dtype)
             if x.shape[0] < PARTITIONS and x.start_partition != y.start_partition:
                 x, y = from_first_partition(x), from_first_partition(y)
-            x, y = broadcast_together(name, x, y)
+            if x.shape != y.shape:
+                _check_broadcast(name, x, y)
+                x, y = broadcast_together(name, x, y)
         reverse = not isinstance(x, NkiTensor)
         result = result_like(name, y if reverse else x, dtype)
         if missing:
-            warn_of_known_issue(f"nl.{name}", MISSING_IN_HARDWARE[operator])
+            known_issue(f"nl.{name}", MISSING_IN_HARDWARE[operator])
             missing(result, x, y)
         elif two_tiles:
             tensor_tensor(result, x, in_sbuf(y) if x.buffer is PSUM else y, operator)
         else:
             if name == "power" and not reverse:
-                warn_of_known_issue("nl.power with a scalar exponent", "pass a tile, from nl.full")
+                known_issue("nl.power with a scalar exponent", "pass a tile, from nl.full")
             tile, scalar = (y, x) if reverse else (x, y)
             tensor_scalar(result, tile, operator, scalar, reverse)
         return result
 
     function.__name__ = function.__qualname__ = name
     return stands_for(name)(function)
+
+
+def _check_broadcast(name: str, x: NkiTensor, y: NkiTensor) -> None:
+    of_a_column = x.shape[0] == y.shape[0] and 1 in (x.free_size, y.free_size)
+    span = releases.NO_BROADCASTING_OF_A_COLUMN if of_a_column else releases.NO_BROADCASTING
+    if is_held_to(span):
+        help = "use nisa.tensor_scalar for a column, or nl.broadcast_to"
+        known_issue(f"broadcasting in nl.{name}, here of {x!r} and {y!r},", help, span)
 
 
 def promoted(first: NkiType, second: NkiType) -> NkiType:

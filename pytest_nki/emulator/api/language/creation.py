@@ -19,7 +19,7 @@ from pytest_nki.emulator.memory.storage import SBUF
 from pytest_nki.emulator.rules.operands import check_buffer
 from pytest_nki.emulator.state.findings import refuse
 
-__all__ = ["empty_like", "full", "ones", "rand", "shared_identity_matrix", "zeros", "zeros_like"]
+__all__ = ["full", "ones", "rand", "shared_identity_matrix", "zeros", "zeros_like"]
 
 
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
@@ -46,11 +46,6 @@ def ones(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTenso
 def zeros_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = "") -> NkiTensor:
     shape = tensor_argument("zeros_like", x).shape
     return zeros(shape, x.dtype if dtype is None else dtype, buffer or SBUF, name)
-
-
-def empty_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = "") -> NkiTensor:
-    shape = tensor_argument("empty_like", x).shape
-    return ndarray(shape, x.dtype if dtype is None else dtype, buffer or x.buffer, name)
 
 
 def rand(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.emulator.api.allocation import ndarray
-from pytest_nki.emulator.api.language.results import tensor_argument, warn_of_known_issue
+from pytest_nki.emulator.api.language.results import tensor_argument
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.dtypes import float32
 from pytest_nki.emulator.isa.copies import tensor_copy
@@ -21,6 +22,10 @@ from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.rules.operands import check_tiles
 from pytest_nki.emulator.rules.values import checked_shape, checked_type
 from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.versions import (
+    is_held_to,
+    known_issue,
+)
 
 __all__ = [
     "broadcast_to",
@@ -52,6 +57,8 @@ def store(dst: NkiTensor, value: NkiTensor) -> None:
     _check_in_hbm("store", "dst", dst)
     if not tensor_argument("store", value).on_chip:
         rule("wrong-buffer", f"`value` of nl.store must be a tile, not {value!r}", "load it first")
+    if value.buffer is PSUM and is_held_to(span := releases.STORE_CANNOT_READ_PSUM):
+        known_issue("nl.store from PSUM", "move it to SBUF first, with nisa.tensor_copy", span)
     dma_copy(dst, in_sbuf(value))
 
 
@@ -102,7 +109,11 @@ def transpose(x: NkiTensor, dtype: Any = None) -> NkiTensor:
 def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
     x, y = tensor_argument("matmul", x), tensor_argument("matmul", y)
     if not transpose_x:
-        warn_of_known_issue("nl.matmul without transpose_x=True", "pass x already transposed")
+        known_issue(
+            "nl.matmul without transpose_x=True",
+            "pass x already transposed",
+            releases.MATMUL_NEEDS_TRANSPOSE_X,
+        )
         x = in_sbuf(transpose(x))
     result = ndarray((x.free_size, y.free_size), float32, PSUM)
     nc_matmul(result, x, y)

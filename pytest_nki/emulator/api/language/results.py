@@ -10,8 +10,7 @@ from pytest_nki.emulator.isa.lanes import combine, constant, read_floats, write_
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, given
 from pytest_nki.emulator.rules.operands import check_tiles
-from pytest_nki.emulator.state.findings import refuse, warn
-from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.findings import refuse
 
 
 def tensor_argument(function: str, value: Any) -> NkiTensor:
@@ -27,15 +26,6 @@ def tensor_argument(function: str, value: Any) -> NkiTensor:
 def result_like(function: str, x: Any, dtype: Any) -> NkiTensor:
     x = tensor_argument(function, x)
     return ndarray(x.shape, x.dtype if dtype is None else dtype)
-
-
-def warn_of_known_issue(message: str, help: str) -> None:
-    """Source: the known issues of NKI 0.4.
-
-    Later notes carry that list forward as a whole, though the reference contradicts parts of it.
-    """
-    if not current_core().legacy:
-        warn("unsupported-on-device", f"AWS lists {message} as not supported", help)
 
 
 def composite(operator: Operator) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.emulator.api.language.results import composite, result_like
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, stands_for
@@ -13,6 +14,14 @@ from pytest_nki.emulator.isa import elementwise
 from pytest_nki.emulator.isa.activations import activation
 from pytest_nki.emulator.isa.copies import tensor_copy
 from pytest_nki.emulator.isa.elementwise import tensor_scalar
+from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import (
+    behaves,
+    is_held_to,
+    known_issue,
+    rule_in,
+)
 
 __all__ = [
     "abs",
@@ -83,11 +92,25 @@ def _logical_not(dst: NkiTensor, x: NkiTensor) -> None:
 
 
 def _rsqrt(dst: NkiTensor, x: NkiTensor) -> None:
-    """On GpSimd since NKI 0.5, so not from PSUM."""
-    tensor_scalar(dst, x, OPERATORS["rsqrt"], None, engine=engine.gpsimd)
+    """It moved from the Scalar Engine to GpSimd, which is more exact but cannot read PSUM."""
+    span, is_legacy = releases.RSQRT_CANNOT_READ_PSUM, current_core().legacy
+    if is_legacy or (behaves(span) and x.buffer is not PSUM):
+        tensor_scalar(dst, x, OPERATORS["rsqrt"], None, engine=engine.gpsimd)
+    else:
+        rule_in(span, "wrong-buffer", f"nl.rsqrt cannot read {x!r}", "use nisa.activation")
+        activation(dst, OPERATORS["rsqrt"], x)
 
 
-copy = _unary("copy", tensor_copy)
+def _copy(dst: NkiTensor, x: NkiTensor) -> None:
+    if not is_held_to(releases.COPY_ROUNDS_THROUGH_FLOAT32) or current_core().legacy:
+        tensor_copy(dst, x)
+        return
+    if x.buffer is PSUM:
+        known_issue("nl.copy from PSUM", "use nisa.tensor_copy", releases.COPY_CANNOT_READ_PSUM)
+    activation(dst, OPERATORS["copy"], x)
+
+
+copy = _unary("copy", _copy)
 invert = _unary("invert", lambda dst, x: tensor_scalar(dst, x, OPERATORS["invert"], None))
 logical_not = _unary("logical_not", _logical_not)
 negative = _unary("negative", lambda dst, x: tensor_scalar(dst, x, OPERATORS["multiply"], -1.0))

@@ -6,6 +6,7 @@ Source of the rules: the guide NKI Access Patterns, and these methods of ``NkiTe
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_nki.core.releases import RUN_TIME_PATTERNS
 from pytest_nki.emulator.api.views.reshaping import checked_axis, is_contiguous, unusable
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.addressing import (
@@ -16,9 +17,11 @@ from pytest_nki.emulator.machine.addressing import (
 )
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.memory.layout import Shape, reach
+from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.memory.view import Addressing, V, View
 from pytest_nki.emulator.rules.values import checked_shape, checked_type, whole_number
-from pytest_nki.emulator.state.findings import refuse, rule, rule_or_refusal, warn
+from pytest_nki.emulator.state.findings import not_emulated, refuse, rule, rule_or_refusal, warn
+from pytest_nki.emulator.state.versions import may_use
 
 
 def ap(
@@ -132,6 +135,10 @@ def _parsed(pattern: Any) -> tuple[Shape, Shape]:
     except (TypeError, ValueError):
         refuse("tile-shape", f"an access pattern is a list of [step, count] pairs, not {pattern!r}")
     if {*map(type, strides), *map(type, shape)} != {int} or min(shape) < 1:
+        if any(isinstance(each, Register) for each in (*strides, *shape)) and may_use(
+            RUN_TIME_PATTERNS
+        ):
+            not_emulated("access patterns whose step or count is known only at run time")
         return checked_shape(shape), tuple(whole_number(each, "a step") for each in strides)
     return shape, strides
 

@@ -1,0 +1,76 @@
+"""Reports the rules that hold only in some NKI releases. ``core.releases`` has their table."""
+
+from pytest_nki.core.releases import DECLARED, KNOWN_ISSUES_OF_NL, NEWEST, Span
+from pytest_nki.emulator.state.findings import report
+from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.sites import Site
+
+
+def release() -> str | None:
+    """The one that the launch is held to."""
+    return current_core().run.launch.settings.nki_version
+
+
+def holds(span: Span) -> bool:
+    """For a rule. With no release set, it holds only if it does both in 0.6 and in the newest."""
+    return span.covers(release())
+
+
+def behaves(span: Span) -> bool:
+    """For a way of computing. With no release set, that of 0.6 is used."""
+    return span.covers(release() or DECLARED)
+
+
+def may_use(span: Span) -> bool:
+    """For a feature. With no release set, those of every release can be used."""
+    held_to = release()
+    return held_to is None or span.covers(held_to)
+
+
+def rule_in(span: Span, code: str, message: str, help: str = "", site: Site | None = None) -> None:
+    """A broken rule that is an error wherever it ``holds``, and passes elsewhere."""
+    if holds(span):
+        report(code, message, help, notes=[f"this rule holds {span}"], site=site)
+
+
+def refused_in(span: Span, message: str, help: str = "", site: Site | None = None) -> None:
+    """A form that the emulator can run, and that the releases of ``span`` refuse.
+
+    It is an error under one of those, and a warning if none is set and the newest refuses it.
+    """
+    held_to = release()
+    if span.covers(held_to or NEWEST):
+        note = f"this run is held to NKI {held_to}" if held_to else _NONE_SET
+        report(
+            "unsupported-in-version",
+            f"{message} is refused {span}",
+            help,
+            notes=[note],
+            severity="error" if held_to else "warning",
+            site=site,
+        )
+
+
+def known_issue(what: str, help: str, span: Span = KNOWN_ISSUES_OF_NL) -> None:
+    """An error under a release whose notes list it, and otherwise a warning.
+
+    The notes carry the list forward as a whole, though the reference contradicts parts of it.
+    """
+    if not current_core().legacy:
+        held_to = release()
+        report(
+            "unsupported-on-device",
+            f"AWS lists {what} as not supported",
+            help,
+            notes=[f"it is a known issue {span}"],
+            severity="error" if held_to and span.covers(held_to) else "warning",
+        )
+
+
+def is_held_to(span: Span) -> bool:
+    """For what is modelled only under a release that has it, such as a known issue."""
+    held_to = release()
+    return held_to is not None and span.covers(held_to)
+
+
+_NONE_SET = "no NKI version is set, so it runs; --nki-version names the one that you compile with"
