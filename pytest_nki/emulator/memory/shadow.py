@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.dtypes import uint8
 from pytest_nki.emulator.memory.areas import (
     Area,
     area_of,
@@ -216,10 +217,13 @@ class TileMarks:
         if not intersection(self._area, area):
             return beneath
         partly, wholly = elements_in(self._area, view)
-        if selector is not None:
-            partly, wholly = partly[selector], wholly[selector]
-        marks = np.where(wholly, MARK.type(0), MARK.type(beneath))
-        return np.maximum(marks, partly * MARK.type(self._mark)) if self._mark else marks
+        if (partly != wholly).any():  # Some element has bytes of both kinds.
+            shape, strides = (*view.shape, view.itemsize), (*view.form.byte_strides, 1)
+            in_bytes = view.derive(view.offset * view.itemsize, shape, strides, uint8, None)
+            highest: Array = np.max(self.get(in_bytes, selector), axis=-1)
+            return highest
+        inside = wholly if selector is None else wholly[selector]
+        return np.where(inside, MARK.type(self._mark), MARK.type(beneath))
 
     def put(self, view: View, selector: Any, marks: Array | int) -> "TileMarks | int":
         area = area_of(view, selector)
