@@ -30,9 +30,9 @@ from pytest_nki.emulator.rules.engines import (
     check_limit,
     check_same_dtype,
     check_scalar_scatter,
-    operator_among,
 )
 from pytest_nki.emulator.rules.operands import check_dtype
+from pytest_nki.emulator.rules.operators import operator_among
 from pytest_nki.emulator.sanitizers.precision import check_range
 from pytest_nki.emulator.state.findings import rule
 from pytest_nki.emulator.state.run import current_core
@@ -174,10 +174,7 @@ def exponential(
 def _checked_function(dst: Operand, op: Any, data: Operand) -> Operator:
     check_elementwise(dst=dst, data=data)
     check_scalar_scatter(dst)
-    function = operator_among("op", op, _FUNCTIONS)
-    if function is _PRELU:  # Source: the NKI 0.4 release notes.
-        needs_generation(4, "nl.prelu")
-    return function
+    return operator_among("op", op, _FUNCTIONS)
 
 
 def _scale_and_activate(dst: Operand, op: Any, data: Operand, bias: Any, scale: Any) -> Value:
@@ -206,7 +203,8 @@ def _evaluated(dst: Operand, data: Operand, stages: list[Stage], function: Opera
 def _check_bias(function: Operator, bias: Any) -> None:
     """Source: activation, and "NKI Engine Selection" for the reciprocal."""
     if not isinstance(bias, Operand):
-        if not current_core().legacy:
+        # Devices contradict the reference here: nl.copy takes a constant, and only a constant.
+        if not (current_core().legacy or function.name == "copy"):
             needs_generation(3, "a constant `bias` (rather than a tile)")
     elif bias.dtype is dtypes.tfloat32:
         rule("wrong-dtype", "the `bias` of an activation cannot be tfloat32")

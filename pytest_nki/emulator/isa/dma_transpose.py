@@ -9,7 +9,7 @@ from pytest_nki.emulator.isa import costs
 from pytest_nki.emulator.isa.dma import count_transfer, reachable
 from pytest_nki.emulator.machine.addressing import VectorOffset
 from pytest_nki.emulator.machine.executor import needs_generation
-from pytest_nki.emulator.machine.flows import MOVE, UNMARKED
+from pytest_nki.emulator.machine.flows import INSPECT, MOVE, UNMARKED
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, read, step, takes, write
 from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF
@@ -22,6 +22,10 @@ __all__ = ["dma_transpose"]
 
 _AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 _ROWS_AT_ONCE = 16
+
+
+_GATHERED_TOGETHER = 16  # rows
+_ALIGNMENT = 32  # bytes
 
 
 @instruction("dma")
@@ -41,15 +45,51 @@ def dma_transpose(
     dma_rules.check_dma_operand("src", src)
     dma_rules.check_priority(priority)
     _check_layout(dst, src, axes)
+    if dge_mode is not enums.dge_mode.hwdge:  # whose shapes the reference lists in full
+        _check_alignment(dst)
     _check_descriptors(src, dma_rules.checked_dge_mode(dge_mode, src))
     inside = None
     if dma_rules.skips(oob_mode):
         dma_rules.check_skip_is_indirect(src)
         inside = reachable(src)
+        if dma_rules.gathers(src):
+            step(INSPECT, _check_whole_groups, inside)
     written = None if inside is None else step(UNMARKED, _transposed, inside)
     write(dst, step(MOVE, _transposed, read(src, inside)), written)
     count_transfer(src, [src], inside)
     takes(costs.transposing_copy, dst, src)
+
+
+def _check_whole_groups(inside: Array | None, undefined: object = None) -> None:
+    """Source: a public report, which AWS reproduced."""
+    if inside is None or len(inside) % _GATHERED_TOGETHER:
+        return
+    groups = inside.reshape(len(inside), -1)[:, 0].reshape(-1, _GATHERED_TOGETHER)
+    if (is_mixed := groups.any(axis=1) & ~groups.all(axis=1)).any():
+        first = int(is_mixed.argmax()) * _GATHERED_TOGETHER
+        warn(
+            "unsupported-on-device",
+            f"this gather-transpose skips only some of the indices {first} to "
+            f"{first + _GATHERED_TOGETHER - 1}, which can abort the DMA (status 1203) and hang "
+            "the device",
+            "point the unused indices at a valid row and mask the result, or skip whole groups "
+            f"of {_GATHERED_TOGETHER}",
+        )
+
+
+def _check_alignment(dst: Operand) -> None:
+    """Source: comments on NCC_IBIR155 in AWS's kernel library and in one other project."""
+    core = current_core()
+    free = zip(dst.shape[1:], dst.form.byte_strides[1:], strict=True)
+    strides = [stride for count, stride in free if count > 1]
+    odd = [stride for stride in strides[:-1] if stride % _ALIGNMENT]
+    if odd and core.generation >= 3 and not core.legacy:
+        warn(
+            "tile-shape",
+            f"`dst` of dma_transpose has a step of {odd[0]} bytes, and the compiler is reported "
+            f"to need a multiple of {_ALIGNMENT}",
+            f"pad the last dimension of the tile to a multiple of {_ALIGNMENT} bytes",
+        )
 
 
 def _transposed(array: Array | None) -> Array | None:

@@ -36,7 +36,6 @@ from pytest_nki.emulator.rules.engines import (
     BINARY_ARITHMETIC,
     BITVEC,
     MISSING_IN_HARDWARE,
-    alu_operator,
     broken_call,
     check_column,
     check_direct,
@@ -46,6 +45,7 @@ from pytest_nki.emulator.rules.engines import (
     choose_engine,
     report_both_in_psum,
 )
+from pytest_nki.emulator.rules.operators import ON_FIRST_GPSIMD, operator_among
 from pytest_nki.emulator.rules.starts import check_inputs_start_together
 from pytest_nki.emulator.state.findings import refuse, rule, warn
 from pytest_nki.emulator.state.run import current_core
@@ -73,7 +73,7 @@ def tensor_tensor(
     check_elementwise(dst=dst, data1=data1, data2=data2)
     check_direct(data2=data2)
     check_inputs_start_together(data1, data2)
-    operator = alu_operator("op", op, _BINARY)
+    operator = operator_among("op", op, _BINARY)
     if data2.buffer is PSUM and data1.buffer is PSUM:
         report_both_in_psum("data1", "data2")
     if operator is _POWER:
@@ -91,7 +91,13 @@ def tensor_tensor(
         and operator not in MISSING_IN_HARDWARE
         and _is_exact(engine, dst, data1, data2)
     ):
-        _in_integers(dst, data1, [(operator, _read_integers(data2), False)])
+        if operator in ON_FIRST_GPSIMD or current_core().generation > 2 or current_core().legacy:
+            _in_integers(dst, data1, [(operator, _read_integers(data2), False)])
+        else:
+            # That GpSimd lacks the operator, so the work is done in float32. Stored baselines
+            # count it under GpSimd, as the reference does.
+            runs_on("gpsimd")
+            _in_floats(dst, data1, [(operator, read_floats(data2), False)])
     else:
         _in_floats(dst, data1, [(operator, read_floats(data2), False)])
     takes(costs.tensor_tensor, op, dst, data1, data2)
@@ -112,10 +118,10 @@ def tensor_scalar(
 ) -> None:
     check_elementwise(dst=dst, data=data)
     # AWS's kernel library leaves op0 out for a clamp that has only its second bound.
-    first = _BYPASS if op0 is None and op1 is not None else alu_operator("op0", op0, _ANY)
+    first = _BYPASS if op0 is None and op1 is not None else operator_among("op0", op0, _ANY)
     stages = [(first, "operand0", operand0, reverse0)]
     if op1 is not None:
-        second = alu_operator("op1", op1, _ANY)
+        second = operator_among("op1", op1, _ANY)
         if first is _BYPASS:
             first, stages = second, []
         if second is not _BYPASS or not stages:
@@ -160,8 +166,8 @@ def scalar_tensor_tensor(
     check_direct(dst=dst, data=data, operand1=operand1)
     if data.buffer is PSUM and operand1.buffer is PSUM:
         report_both_in_psum("data", "operand1")
-    first = alu_operator("op0", op0, ARITHMETIC)
-    second = alu_operator("op1", op1, BINARY_ARITHMETIC)
+    first = operator_among("op0", op0, ARITHMETIC)
+    second = operator_among("op1", op1, BINARY_ARITHMETIC)
     scaling = scalar_stage(first, "operand0", operand0, reverse0, data, _scalar_of_any_dtype)
     _in_floats(dst, data, [scaling, (second, read_floats(operand1), reverse1)])
     takes(costs.scalar_tensor_tensor, op0, op1, dst, data, operand1)

@@ -21,8 +21,8 @@ from pytest_nki.emulator.rules.engines import (
 from pytest_nki.emulator.rules.operands import check_dtype, check_same_free_size
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.definedness import Undefined
-from pytest_nki.emulator.state.findings import fault, refuse, rule
-from pytest_nki.emulator.state.run import current_instruction
+from pytest_nki.emulator.state.findings import fault, refuse, rule, warn
+from pytest_nki.emulator.state.run import current_core, current_instruction
 
 __all__ = ["local_gather", "nc_n_gather"]
 
@@ -67,6 +67,13 @@ def local_gather(
     check_limit("indices per core", count, 1, _MOST_INDICES)
     # Source: the known issues of NKI 0.6.
     check_free_size("dst", dst, count * run, "num_valid_indices times num_elem_per_idx")
+    if num_valid_indices is None and not current_core().legacy:
+        warn(
+            "tile-shape",
+            "AWS lists local_gather without `num_valid_indices` among its known issues: "
+            "`num_elem_per_idx` may be ignored",
+            f"pass num_valid_indices={count} and num_elem_per_idx={run}",
+        )
 
     def for_each_element(rows: Array) -> Array:
         return unsnaked(rows)[:, :count].repeat(PARTITIONS_PER_GPSIMD_CORE, 0).repeat(run, 1)

@@ -20,7 +20,6 @@ from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, ste
 from pytest_nki.emulator.memory.forms import Formed
 from pytest_nki.emulator.rules.engines import (
     ARITHMETIC,
-    alu_operator,
     broken_call,
     check_column,
     check_dimensions,
@@ -29,9 +28,9 @@ from pytest_nki.emulator.rules.engines import (
     check_free_size,
     check_gpsimd_reaches,
     check_limit,
-    operator_among,
 )
 from pytest_nki.emulator.rules.operands import check_same_free_size, check_tensor, check_tiles
+from pytest_nki.emulator.rules.operators import operator_among
 from pytest_nki.emulator.rules.starts import check_gather_and_scatter
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.definedness import Undefined
@@ -114,7 +113,7 @@ def tensor_scalar_reduce(
     check_command(reduce_cmd, _COMMANDS)
     if reduce_res is not None:
         check_column("reduce_res", reduce_res, data)
-    operator = alu_operator("op0", op0, ARITHMETIC)
+    operator = operator_among("op0", op0, ARITHMETIC)
     reduction = operator_among("reduce_op", reduce_op, _ACCUMULATING)
     if reverse0:
         warn("unsupported-on-device", "AWS lists `reverse0` of tensor_scalar_reduce as unsupported")

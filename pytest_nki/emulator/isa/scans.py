@@ -22,13 +22,12 @@ from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.rules.engines import (
     ARITHMETIC,
     BINARY_ARITHMETIC,
-    alu_operator,
     check_direct_tiles,
     check_elementwise,
-    operator_among,
     report_both_in_psum,
 )
 from pytest_nki.emulator.rules.operands import check_same_free_size
+from pytest_nki.emulator.rules.operators import operator_among
 from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.state.findings import rule
 
@@ -54,8 +53,8 @@ def tensor_tensor_scan(
     check_same_free_size(dst=dst, data0=data0, data1=data1)
     if data0.buffer is PSUM and data1.buffer is PSUM:
         report_both_in_psum("data0", "data1")
-    first = alu_operator("op0", op0, BINARY_ARITHMETIC)
-    second = alu_operator("op1", op1, BINARY_ARITHMETIC)
+    first = operator_among("op0", op0, BINARY_ARITHMETIC)
+    second = operator_among("op1", op1, BINARY_ARITHMETIC)
     left, right = read_floats(data0), read_floats(data1)
     state = read_scalar("initial", initial, data0, any_dtype=True)
     since = len(draft().steps)
@@ -113,7 +112,7 @@ def tensor_scalar_cumulative(
     check_command(reduce_cmd, _COMMANDS)
     if lanes.is_wide_integer(dst) or lanes.is_wide_integer(src):
         rule("wrong-dtype", "tensor_scalar_cumulative can neither read nor write int32 or uint32")
-    stage = scalar_stage(alu_operator("op0", op0, ARITHMETIC), "imm0", imm0, False, src)
+    stage = scalar_stage(operator_among("op0", op0, ARITHMETIC), "imm0", imm0, False, src)
     reduction = operator_among("op1", op1, _CUMULATIVE)
     loaded = read_scalar("imm1", imm1, src) if reduce_cmd is Command.load_reduce else ABSENT
 

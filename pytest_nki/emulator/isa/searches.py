@@ -12,7 +12,7 @@ from pytest_nki.emulator.dtypes import bfloat16, float32, int32, uint16, uint32
 from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.gathers import PARTITIONS_PER_GPSIMD_CORE, check_whole_cores, unsnaked
 from pytest_nki.emulator.isa.lanes import read_floats, read_rows, write_floats
-from pytest_nki.emulator.machine.flows import MOVE, OPAQUE, Opaque
+from pytest_nki.emulator.machine.flows import INSPECT, MOVE, OPAQUE, Opaque
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, Value, given, step, takes, write
 from pytest_nki.emulator.rules.engines import (
@@ -25,7 +25,7 @@ from pytest_nki.emulator.rules.engines import (
 from pytest_nki.emulator.rules.operands import check_dtype, check_same_free_size
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.definedness import Undefined, either, moved, reduced, scanned
-from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.findings import refuse, rule, warn
 from pytest_nki.emulator.state.run import current_instruction
 
 __all__ = [
@@ -44,6 +44,13 @@ _MOST_SEARCHED = 16_384
 def max8(dst: Operand, src: Operand, name: str | None = None) -> None:
     check_direct_tiles(dst=dst, src=src)
     check_free_size("dst", dst, 8)
+    if dst.ndim > 2:
+        rule(
+            "tile-shape",
+            f"`dst` of max8 must have two dimensions, but it is {dst!r}",
+            "reshape it to (partitions, 8)",
+            legacy=False,
+        )
     _check_searchable(src)
     if src.free_size < 8:
         refuse("tile-shape", f"max8 cannot find 8 values in {src!r}", "pad it with -inf")
@@ -123,7 +130,19 @@ def sequence_bounds(dst: Operand, segment_ids: Operand, name: str | None = None)
     check_free_size("dst", dst, 2 * segment_ids.free_size, "a start and an end for each id")
     if segment_ids.shape[0] != 1:
         rule("tile-shape", f"sequence_bounds takes one partition, not {segment_ids.shape[0]}")
-    write_floats(dst, step(OPAQUE, _bounds_of_rows, read_rows(segment_ids)))
+    ids = read_rows(segment_ids)
+    step(INSPECT, _check_ids, ids)
+    write_floats(dst, step(OPAQUE, _bounds_of_rows, ids))
+
+
+def _check_ids(ids: Array, undefined: Array | None = None) -> None:
+    known = ids if undefined is None else ids[undefined == 0]
+    if (wrong := known[(known < 0) | (known != np.floor(known))]).size:
+        rule(
+            "unsupported-on-device",
+            f"sequence_bounds takes only ids that are whole and not negative, not {wrong[0]}",
+            "number the segments from 1, and mark padding with 0",
+        )
 
 
 def _bounds_of_rows(ids: Array) -> Array:
@@ -147,6 +166,12 @@ def topk(val_dst: Operand, idx_dst: Operand, src: Operand, n: int, name: str | N
     length, count = whole_number(n, "n"), val_dst.free_size
     check_limit("input elements", length, 8, 65_535)
     check_limit("results", count, 1, 32_767)
+    if src.free_size % 2:  # Source: one project's notes on NCC_IXCG164.
+        warn(
+            "tile-shape",
+            f"the compiler is reported to refuse topk on an odd number of columns, as in {src!r}",
+            "pad each partition to an even number of elements",
+        )
     held = src.free_size * PARTITIONS_PER_GPSIMD_CORE
     if not count <= length <= held:
         refuse("tile-shape", f"topk needs n from {count} (its K) to {held} (all of `src`), not {n}")

@@ -36,10 +36,10 @@ from pytest_nki.emulator.rules.engines import (
     check_free_size,
     check_gpsimd_reaches,
     check_limit,
-    operator_among,
     report_both_in_psum,
 )
 from pytest_nki.emulator.rules.operands import check_dtype, check_same_free_size, check_tensor
+from pytest_nki.emulator.rules.operators import operator_among
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.precision import check_fit_float32
 from pytest_nki.emulator.state.findings import refuse, rule

@@ -8,6 +8,7 @@ from pytest_nki.emulator.machine.addressing import ColumnOffsets, VectorOffset
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.plans import Operand
 from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.rules.addresses import check_dma_address
 from pytest_nki.emulator.rules.operands import check_member, check_tensor
 from pytest_nki.emulator.state.findings import not_emulated, refuse, rule
 
@@ -24,6 +25,7 @@ def gathers(tensor: Operand) -> bool:
 def check_dma_operand(name: str, tensor: Any) -> None:
     """Source: "Memory types" of ``dma_copy`` and ``dma_compute``, and the NKI 0.3 release notes."""
     check_tensor(name, tensor)
+    check_dma_address(name, tensor)
     if tensor.buffer is PSUM:
         rule(
             "wrong-buffer",

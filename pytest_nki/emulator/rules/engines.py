@@ -1,19 +1,16 @@
-"""Rules that the Vector, Scalar and GpSimd instructions share: operators, engines, buffers."""
+"""Rules that the Vector, Scalar and GpSimd instructions share: engines, buffers and shapes."""
 
 from collections.abc import Collection
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any
 
 from pytest_nki.core.text import plural
 from pytest_nki.emulator.arithmetic.operators import (
     OPERATORS,
-    Operator,
-    operator_of,
     operators_named,
 )
 from pytest_nki.emulator.enums import engine as Engine
 from pytest_nki.emulator.machine.addressing import ColumnOffsets
-from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.plans import Operand, runs_on
 from pytest_nki.emulator.memory.forms import Formed
 from pytest_nki.emulator.memory.storage import PSUM
@@ -40,50 +37,12 @@ MISSING_IN_HARDWARE = {
     OPERATORS["fmod"]: "compute x - y * trunc(x / y), with a reciprocal and an integer cast",
     OPERATORS["logical_not"]: "compare with zero: nl.equal",
 }
-# Source: the same notes. As activation functions, square and relu are on every generation.
-_NEW_IN_GENERATION_4 = operators_named("abs_max abs_min square relu")
 _MOST_DIMENSIONS = 5
-_RESTRICTED = _NEW_IN_GENERATION_4 | set(MISSING_IN_HARDWARE)
 
 
 def broken_call(message: str, help: str = "") -> None:
     """The arguments contradict the instruction's description, though it could go on."""
     rule("kernel-exception", f"{current_instruction()}: {message}", help, legacy=False)
-
-
-def operator_among(name: str, token: Any, allowed: Collection[Operator]) -> Operator:
-    operator = operator_of(token)
-    if operator is None or operator not in allowed:
-        _refuse_operator(name, token, allowed)
-    return operator
-
-
-def alu_operator(name: str, token: Any, allowed: Collection[Operator]) -> Operator:
-    """Like ``operator_among``, for the operators that not every generation's ALUs have."""
-    operator = operator_of(token)
-    if operator is None or operator not in allowed:
-        _refuse_operator(name, token, allowed)
-    if operator in _RESTRICTED:
-        if operator in _NEW_IN_GENERATION_4:
-            needs_generation(4, f"{operator} in {current_instruction()}")
-        else:
-            rule(
-                "unsupported-on-device",
-                f"no NeuronCore has {operator}, so {current_instruction()} cannot use it",
-                MISSING_IN_HARDWARE[operator],
-                legacy=False,
-            )
-    return operator
-
-
-def _refuse_operator(name: str, token: Any, allowed: Collection[Operator]) -> NoReturn:
-    shown = operator_of(token) or getattr(token, "__name__", None) or repr(token)
-    choices = sorted(each.name for each in allowed if each not in MISSING_IN_HARDWARE)
-    refuse(
-        "unsupported-on-device",
-        f"`{name}` of {current_instruction()} cannot be {shown}",
-        f"pass one of these from nki.language: {', '.join(choices)}",
-    )
 
 
 def choose_engine(engine: Any, allowed: Collection[Engine], **tiles: Any) -> None:

@@ -8,6 +8,7 @@ from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.plans import Operand
 from pytest_nki.emulator.memory.layout import reach
 from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM, PSUM_BANK_BYTES, QUADRANT, SBUF
+from pytest_nki.emulator.rules.addresses import check_fixed_offset
 from pytest_nki.emulator.rules.operands import check_buffer, check_start_partition
 from pytest_nki.emulator.rules.starts import check_index_start, index_of
 from pytest_nki.emulator.state.findings import refuse, rule
@@ -25,6 +26,7 @@ def check_placement(dst: Operand, stationary: Operand, moving: Operand) -> None:
     ):
         check_buffer(name, tile, buffer)
         check_start_partition(name, tile)
+        check_fixed_offset(name, tile)
 
 
 def check_one_bank(dst: Operand) -> None:

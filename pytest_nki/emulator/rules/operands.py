@@ -16,6 +16,7 @@ from pytest_nki.emulator.memory.storage import (
     MemoryRegion,
     partitions_taken,
 )
+from pytest_nki.emulator.rules.addresses import check_fixed_offset
 from pytest_nki.emulator.state.findings import refuse, report, rule
 from pytest_nki.emulator.state.run import current_core, current_instruction
 
@@ -97,6 +98,7 @@ def check_tiles(**tiles: Any) -> None:
             check_buffer(name, tile, *ON_CHIP)
         if tile.start_partition:
             check_start_partition(name, tile)
+        check_fixed_offset(name, tile)
         if tile.shape[0] != partitions:
             if partitions:
                 check_same_partitions(**tiles)

@@ -178,6 +178,7 @@ def test_an_integer_tile_as_operand_makes_address_arithmetic():
         operand0=4097,
         op1=nl.add,
         operand1=np.int32([[2]]),
+        allow=["wrong-dtype"],  # a warning: the verifier is reported to refuse it
     )
     same(result, [[4097 * 4097 + 2]])
 

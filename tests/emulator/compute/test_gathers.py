@@ -15,13 +15,13 @@ def test_n_gather_indexes_the_flattened_free_axes():
     same(result, [[DATA[lane, index] for index in indices[lane]] for lane in range(32)])
 
 
-@pytest.mark.parametrize(("run_length", "valid"), [(1, None), (4, None), (2, 19)])
+@pytest.mark.parametrize(("run_length", "valid"), [(1, 32), (4, 32), (2, 19)])
 def test_local_gather_shares_indices_within_sixteen_partitions(run_length, valid):
     index = np.random.default_rng(0).integers(0, 17, (32, 2), np.uint16)
     expected = [
         [
             DATA[lane, index[lane // 16 * 16 + i % 16, i // 16] + step]
-            for i in range(valid or 32)
+            for i in range(valid)
             for step in range(run_length)
         ]
         for lane in range(32)

@@ -315,8 +315,12 @@ CASES = {
         [(DEVICE, TRN1), (DTYPE, {"src": FLAGS}), (SHAPE, {"src": EIGHT})],
     ),
     "sequence_bounds": (
-        {"dst": Out((1, 2, 12)), "segment_ids": X[:1] + 2},
-        [(DTYPE, {"segment_ids": FLAGS[:1]}), (SHAPE, {"dst": Out((16, 24)), "segment_ids": X})],
+        {"dst": Out((1, 2, 12)), "segment_ids": ZEROS[:1].astype(np.float32)},
+        [
+            (DTYPE, {"segment_ids": FLAGS[:1]}),
+            (SHAPE, {"dst": Out((16, 24)), "segment_ids": 0 * X}),
+            (DEVICE, {"segment_ids": 0 * X[:1] - 1}),
+        ],
     ),
     "topk": (
         {

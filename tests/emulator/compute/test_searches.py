@@ -105,6 +105,7 @@ def test_topk_reads_and_writes_snakes():
         idx_dst=Out((32, 20), nl.uint32, fill=99),
         src=src,
         n=42,
+        allow=["tile-shape"],  # a warning, for the odd number of columns
     )
     expected_values, expected_indices = np.full((2, 32, 20), 99.0)
     for first in (0, 16):

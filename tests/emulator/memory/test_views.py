@@ -227,9 +227,11 @@ def test_impossible_views_are_refused_at_their_line(view, code, text):
     assert diagnostic.location.line == view.__code__.co_firstlineno
 
 
-def test_a_stepped_slice_may_stop_past_the_end_if_its_last_index_does_not():
+def test_the_stop_of_a_stepped_slice_must_lie_inside():
     source = numbered(2, 8)
-    np.testing.assert_array_equal(run(lambda t: copied_out(t[:, 1:9:2]), source), source[:, 1::2])
+    np.testing.assert_array_equal(run(lambda t: copied_out(t[:, 1:8:2]), source), source[:, 1::2])
+    found = failure(lambda t: copied_out(t[:, 1:9:2]), source)
+    assert (found.code, found.help[0][-11:]) == ("static-oob", "end it at 8")
 
 
 def test_an_empty_slice_is_no_error_until_it_is_used():

@@ -39,4 +39,6 @@ TRIPLING = {
 @pytest.mark.parametrize(("value", "expected"), [(2**23, []), (2**23 + 1, ["integer-precision?"])])
 def test_only_a_result_that_loses_bits_is_reported(name, value, expected):
     x = np.full((4, 3), value, np.int32)
-    assert codes(TRIPLING[name], dst=Out((4, 3), nl.int32, fill=0), x=x) == expected
+    # tensor_scalar_reduce warns of any integers, which is not the subject here.
+    found = codes(TRIPLING[name], dst=Out((4, 3), nl.int32, fill=0), x=x, allow=["wrong-dtype"])
+    assert found == expected

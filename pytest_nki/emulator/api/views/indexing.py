@@ -147,7 +147,6 @@ def _span(tensor: View, axis: int, part: slice) -> tuple[int, int, int]:
     if step == 0:
         refuse("tile-shape", f"{text} has a step of 0")
     chosen = range(size)[start:stop:step]
-    # With a step, the stop may lie past the end while the last index does not.
     past_end = (
         stop is not None
         and chosen.step > 0
@@ -159,6 +158,13 @@ def _span(tensor: View, axis: int, part: slice) -> tuple[int, int, int]:
             "static-oob",
             _outside(tensor, axis, text),
             f"NKI does not clip slices as NumPy does: end a ragged last tile at min(stop, {size})",
+        )
+    elif stop is not None and stop > size and chosen.step > 1:  # Source: NkiTensor.slice.
+        rule(
+            "static-oob",
+            _outside(tensor, axis, f"{text}:{step}"),
+            f"the stop of a stepped slice must lie inside too: end it at {chosen[-1] + 1}",
+            legacy=False,
         )
     return chosen.start, len(chosen), chosen.step
 

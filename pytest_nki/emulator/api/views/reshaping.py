@@ -182,11 +182,15 @@ def view(self: V, dtype: object) -> V:
         if old != new:
             _impossible(self, method, "it is addressed indirectly")
         rule("tile-shape", f"{method} cannot apply to {self!r}: it is addressed indirectly")
-    if old == new:
-        return self.derive(self.offset, self.shape, self.strides, new_type, self.dynamic)
     *outer, last = self.shape
     if last > 1 and self.strides[-1] != 1:
-        _impossible(self, method, "its last dimension is not contiguous")
+        why = "its last dimension is not contiguous"
+        if old != new:
+            _impossible(self, method, why)
+        message = f"{method} cannot apply to {self!r}: {why}"
+        rule("tile-shape", message, "take the view first, and slice it afterwards", legacy=False)
+    if old == new:
+        return self.derive(self.offset, self.shape, self.strides, new_type, self.dynamic)
     used = [stride for stride, size in zip(self.strides, outer, strict=False) if size > 1]
     if any(count * old % new for count in (last, self.offset, *used)):
         _impossible(self, method, f"its rows do not divide into aligned groups of {new} bytes")
