@@ -28,6 +28,7 @@ def loaded(key, array=X):
         lambda m: (m.arange(8)[:, None], m.arange(5)[None, :]),
         lambda m: (3 + 2 * m.arange(8)[:, None], 39 - 3 * m.arange(2, 7)[None, :]),
         lambda m: (m.arange(6)[None, :], m.arange(4)[:, None]),
+        lambda m: (m.arange(8)[:, None] + m.arange(7, 9)[None] // 7, m.arange(7, 9)[None] % 7),
         lambda m: (m.arange(8)[:, None], 7),
         lambda m: (np.int64(2) + m.arange(8)[:, None], -1),
         lambda m: (m.arange(8)[:, None] + m.arange(3)[None, :], m.arange(3)[None, :]),

@@ -77,7 +77,7 @@ def _regressions(test: TestRecord) -> Iterator[str]:
         if each.regressed
     ]
     if rows:
-        yield text_table(("Benchmark", "Metric", "Baseline", "Measured", "Change"), {"": rows})
+        yield text_table(("Benchmark", "Metric", "Baseline", "This run", "Change"), {"": rows})
 
 
 # Each gives blocks of HTML for one result. Results whose blocks are equal share one copy.

@@ -9,7 +9,7 @@ def baseline_changes(matrix: Matrix) -> str:
     """Grouped by test, with the tests that regressed first."""
     groups = [(row.name, _changes_of(row)) for row in matrix.rows]
     groups.sort(key=lambda group: not any(each.is_bad_news for each in group[1]))
-    headings = "Benchmark", "Metric", "Baseline", "Measured", "Change", "Ran on"
+    headings = "Benchmark", "Metric", "Baseline", "This run", "Change", "Ran on"
     return text_table(headings, dict(groups))
 
 

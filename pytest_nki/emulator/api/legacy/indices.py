@@ -129,6 +129,19 @@ class Index:
     def __rsub__(self, other: Any) -> "Index":
         return -self + Index.of(other)
 
+    def __floordiv__(self, other: Any) -> "Index":
+        """It stays affine only if every index has the same quotient."""
+        if isinstance(other, (Index, NkiTensor)) or self.tile is not None:
+            self._not_affine()
+        divisor = whole_number(other, "the divisor of an index")
+        low, high = (bound // divisor for bound in self.bounds())
+        if low != high:
+            self._not_affine()
+        return Index(low, (0,) * self.ndim, self.shape)
+
+    def __mod__(self, other: Any) -> "Index":
+        return self - self // other * other
+
     def _not_affine(self, other: object = None) -> NoReturn:
         not_emulated(
             "indices that are not affine in nl.arange or nl.mgrid",
@@ -137,7 +150,7 @@ class Index:
 
     __radd__ = __add__
     __rmul__ = __mul__
-    __floordiv__ = __mod__ = __truediv__ = _not_affine
+    __truediv__ = _not_affine
     __lt__ = _comparison("less")
     __le__ = _comparison("less_equal")
     __gt__ = _comparison("greater")
