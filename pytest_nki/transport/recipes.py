@@ -84,6 +84,8 @@ def recipe_for(value: Any) -> Recipe | None:
     if isinstance(value, pathlib.PurePath):
         plain = pathlib.Path if isinstance(value, pathlib.Path) else pathlib.PurePath
         return Recipe(plain, (str(value),))
+    if kind.__name__ == "ReplicaGroup" and len(vars(value)) == 1:
+        return Recipe(kind, tuple(vars(value).values()))  # AWS does not document the field's name
     if (kind.__module__, kind.__name__) == ("argparse", "Namespace"):
         return Recipe(kind, attributes=vars(value))
     if (kind.__module__, kind.__name__) == ("torch", "Size"):

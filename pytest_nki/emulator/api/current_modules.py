@@ -5,15 +5,16 @@ from types import ModuleType
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.api import (
     buffers,
-    collectives,
     compiler,
     dtypes,
     grids,
     jit,
     lnc,
     loops,
+    multi_rank,
     profiler,
     programs,
+    replica_groups,
     target,
     tile_size,
     typing,
@@ -47,6 +48,7 @@ from pytest_nki.emulator.isa import (
     transpose,
 )
 from pytest_nki.emulator.isa import reductions as isa_reductions
+from pytest_nki.emulator.isa.collectives import fixed, identity, variable
 
 Table = dict[str, tuple[ModuleType, ...]]
 
@@ -73,8 +75,11 @@ _INSTRUCTIONS = (
 _FUNCTIONS = (binary, creation, grids, layout, printing, profiler, reductions, selection, unary)
 
 MODULES: Table = {
-    "nki": (jit,),
-    "nki.collectives": (collectives,),
+    "nki": (
+        multi_rank,
+        jit,
+    ),
+    "nki.collectives": (fixed, identity, replica_groups, variable),
     "nki.compiler": (compiler,),
     "nki.dtype": (dtypes,),
     "nki.isa": (*_INSTRUCTIONS, enums, target),

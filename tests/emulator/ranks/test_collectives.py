@@ -299,3 +299,13 @@ def test_a_plain_launch_is_a_world_of_one_and_compiles_for_any():
     x = shares(1, 2)
     assert_array_equal(run(kernel(1), x), x)
     assert run(kernel(8), x, mode="compile") is None
+
+
+def test_a_rank_selects_along_an_axis_of_one_element_as_along_the_one_outside_it():
+    def kernel(table):
+        view = table.ap([[3, 1], [1, 3]], scalar_offset=ncc.rank_id(), indirect_dim=1)
+        return copied(view, nl.shared_hbm)
+
+    table = shares(2, 1, 3)
+    assert_array_equal(results(kernel, [table] * 2), table)
+    assert on_each(kernel, [table] * 3).errors[0].ranks == [2]

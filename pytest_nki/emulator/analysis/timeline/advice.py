@@ -47,7 +47,7 @@ def caveats_of(run: Run, timeline: Timeline, spills: bool) -> Iterator[str]:
     if guessed:
         yield f"AWS documents no cost for {', '.join(sorted(guessed))}, so the model guesses"
     if run.rank is not None:
-        yield "this is rank 0 alone: neither the links nor the waits between ranks are modelled"
+        yield "this is rank 0 alone, and leaves out the network and the waits for other ranks"
     if is_rewritten(launch):
         yield "the legacy compiler rewrites kernels, so a device may be far faster or slower"
 

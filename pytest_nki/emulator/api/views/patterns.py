@@ -50,7 +50,7 @@ def ap(
         if scalar_offset is not None and vector_offset is not None:
             refuse("tile-shape", "an access pattern takes scalar_offset or vector_offset, not both")
         axis = checked_axis(self, indirect_dim or 0, ".ap")
-        step, limit = self.strides[axis] * self.dtype.itemsize, self.shape[axis]
+        step, limit = self.strides[axis] * self.dtype.itemsize, _steps_along(self, axis)
         if scalar_offset is not None:
             dynamic = ScalarOffset.checked(scalar_offset, step, limit)
         else:
@@ -108,6 +108,18 @@ def indirect(self: V, index: View, num_elem: int | None = None) -> V:
     return self.derive(
         self.offset, shape, (self.strides[0], 0), self.dtype, ColumnOffsets(index, self)
     )
+
+
+def _steps_along(view: View, axis: int) -> int:
+    """How far an index may go. An axis of one element stands for the next outer one of its stride.
+
+    AWS's kernel library finds ``indirect_dim`` by its stride, and so can name either.
+    """
+    while view.shape[axis] == 1 and axis > view.on_chip:
+        if view.strides[axis - 1] != view.strides[axis]:
+            break
+        axis -= 1
+    return view.shape[axis]
 
 
 def _with_partition_step(view: View, strides: Shape) -> Shape:

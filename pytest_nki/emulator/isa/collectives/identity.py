@@ -1,10 +1,11 @@
-"""Which rank is this? All ranks share one program, so the answers are registers."""
+"""Which rank is this? All ranks share one program, so the answers exist only at run time."""
 
 from functools import partial
 from typing import Any
 
 from pytest_nki.emulator.arithmetic.exchanges import ring_senders
 from pytest_nki.emulator.isa.collectives.exchange import lists_in
+from pytest_nki.emulator.isa.scalars import NkiScalar
 from pytest_nki.emulator.machine.flows import EFFECT
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.loops import VirtualRegister
@@ -31,7 +32,7 @@ def self_index_in_replica_group(replica_group: Any, name: str | None = None) -> 
     places = {
         rank: place for members in lists_in(replica_group) for place, rank in enumerate(members)
     }
-    returns(step(EFFECT, lambda: VirtualRegister(_own(places, max(places)))))
+    returns(step(EFFECT, lambda: NkiScalar(_own(places, max(places)))))
 
 
 @instruction("sync")
