@@ -11,8 +11,9 @@ from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.core.device import DEVICES
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.errors import error_for
-from pytest_nki.core.kernel import Kernel
+from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.core.launch import Launch
+from pytest_nki.core.settings import LaunchOptions
 from pytest_nki.emulator.execute import execute
 
 with provided_modules(even_over_sdk=True):
@@ -24,9 +25,10 @@ SMALL = 8
 INSTRUCTIONS_PER_SMALL_TILE = 4
 
 
-def emulate(kernel: Callable[..., Any], *args: Array) -> Any:
+def emulate(kernel: Callable[..., Any], *args: Any, lnc: int = 1, **kwargs: Any) -> Any:
     """Launch with every check on."""
-    result = execute(Launch(Kernel(kernel), args, {}, DEVICES["trn2"], Path))
+    launch = Launch(resolve_kernel(kernel), args, kwargs, DEVICES["trn2"], Path, LaunchOptions(lnc))
+    result = execute(launch)
     if result.diagnostics:
         raise error_for(result.diagnostics)
     return result.outputs
@@ -106,3 +108,84 @@ def long_kernel(source: Any) -> Any:
     output = nl.ndarray(source.shape, source.dtype, nl.shared_hbm)
     nisa.dma_copy(dst=output, src=tile)
     return output
+
+
+def short_kernel(source: Any, width: int, has_addresses: bool = False) -> Any:
+    """Five float32 instructions on each tile, with an activation among them."""
+    output = nl.ndarray(source.shape, source.dtype, nl.shared_hbm)
+    first, second = ((0, 0), (0, 4 * width)) if has_addresses else (None, None)
+    for start in range(0, source.shape[1], width):
+        tile = nl.ndarray((ROWS, width), nl.float32, nl.sbuf, address=first)
+        powers = nl.ndarray((ROWS, width), nl.float32, nl.sbuf, address=second)
+        nisa.dma_copy(dst=tile, src=source[:, start : start + width])
+        nisa.activation(dst=powers, op=nl.exp, data=tile)
+        nisa.tensor_scalar(dst=powers, data=powers, op0=nl.multiply, operand0=2.0)
+        nisa.tensor_tensor(dst=powers, data1=powers, data2=tile, op=nl.add)
+        nisa.dma_copy(dst=output[:, start : start + width], src=powers)
+    return output
+
+
+def short_by_hand(source: Array, width: int) -> Array:
+    output = np.empty(source.shape, source.dtype)
+    for start in range(0, source.shape[1], width):
+        tile = np.empty((ROWS, width), np.float32)
+        powers = np.empty((ROWS, width), np.float32)
+        tile[...] = source[:, start : start + width]
+        powers[...] = np.exp(tile)
+        powers[...] = np.multiply(powers, np.float32(2.0))
+        powers[...] = np.add(powers, tile)
+        output[:, start : start + width] = powers
+    return output
+
+
+def mixed_kernel(x: Any, w: Any, width: int) -> Any:
+    """Eleven common instructions on each tile, in bfloat16 and float32, on either core."""
+    out = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+    weights = nl.ndarray((128, 128), nl.bfloat16, nl.sbuf)
+    nisa.dma_copy(dst=weights, src=w)
+    share = x.shape[1] // nl.num_programs(0)
+    first = nl.program_id(0) * share
+    for start in range(first, first + share, width):
+        tile = nl.ndarray((128, width), nl.bfloat16, nl.sbuf)
+        nisa.dma_copy(dst=tile, src=x[:, start : start + width])
+        product = nl.ndarray((128, width), nl.float32, nl.psum)
+        nisa.nc_matmul(dst=product, stationary=weights, moving=tile)
+        scores = nl.ndarray((128, width), nl.float32, nl.sbuf)
+        nisa.tensor_copy(dst=scores, src=product)
+        top = nl.ndarray((128, 1), nl.float32, nl.sbuf)
+        nisa.tensor_reduce(dst=top, op=nl.maximum, data=scores, axis=1, negate=True)
+        powers = nl.ndarray((128, width), nl.bfloat16, nl.sbuf)
+        nisa.activation(dst=powers, op=nl.exp, data=scores, bias=top)
+        total = nl.ndarray((128, 1), nl.float32, nl.sbuf)
+        nisa.tensor_reduce(dst=total, op=nl.add, data=powers, axis=1)
+        nisa.reciprocal(dst=total, data=total)
+        nisa.tensor_scalar(dst=scores, data=powers, op0=nl.multiply, operand0=total)
+        nisa.tensor_tensor(dst=scores, data1=scores, data2=tile, op=nl.add)
+        nisa.tensor_copy(dst=powers, src=scores)
+        nisa.dma_copy(dst=out[:, start : start + width], src=powers)
+    return out
+
+
+def mixed_by_hand(x: Array, w: Array, width: int) -> Array:
+    narrow, wide = x.dtype, np.dtype(np.float32)
+    out = np.zeros(x.shape, narrow)
+    weights, empty = w.copy(), np.empty
+    for start in range(0, x.shape[1], width):
+        tile = empty((128, width), narrow)
+        tile[...] = x[:, start : start + width]
+        product = empty((128, width), wide)
+        product[...] = weights.astype(wide).T @ tile.astype(wide)
+        scores = empty((128, width), wide)
+        scores[...] = product
+        top = empty((128, 1), wide)
+        top[:, 0] = -np.maximum.reduce(scores, -1)
+        powers = empty((128, width), narrow)
+        powers[...] = np.exp(scores + top)
+        total = empty((128, 1), wide)
+        total[:, 0] = np.add.reduce(powers.astype(wide), -1)
+        total[...] = np.reciprocal(total)
+        scores[...] = powers.astype(wide) * total
+        scores[...] = scores + tile.astype(wide)
+        powers[...] = scores
+        out[:, start : start + width] = powers
+    return out

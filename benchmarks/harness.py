@@ -30,8 +30,19 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def ratio(work: Callable[[], object], baseline: Callable[[], object], rounds: int = 7) -> float:
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def ratio(
+    work: Callable[[], object],
+    baseline: Callable[[], object],
+    rounds: int = 7,
+    clock: Callable[[Callable[[], object]], float] = seconds,
+) -> float:
     """The median of ``work / baseline`` over alternating runs, after one warm-up of each."""
     work()
     baseline()
-    return statistics.median(seconds(work) / seconds(baseline) for _ in range(rounds))
+    return statistics.median(clock(work) / clock(baseline) for _ in range(rounds))
