@@ -24,6 +24,7 @@ from pytest_nki.core.device import parse_device
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.releases import parse_release
+from pytest_nki.core.revision import Revision
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import plural
 
@@ -55,6 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RELEASE",
         help="the NKI release to hold the emulator to (default: that of the first run)",
     )
+    parser.add_argument(
+        "--against",
+        metavar="REV",
+        help="on a mismatch, name the first line that diverges from this git revision's kernel",
+    )
     parser.add_argument("--pdb", action="store_true", help="debug the kernel on the emulator")
     for option, package in (("--compiler-python", "nki"), ("--runtime-python", "nrtpy")):
         parser.add_argument(
@@ -78,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
         elif not sdk_installed():
             stack.enter_context(provided_modules())
         stack.enter_context(held_to(runner.settings.nki_version))
-        current_root = _project_root(folder) if arguments.source == "current" else None
+        current_root = runner.settings.root if arguments.source == "current" else None
         replayer = Replayer(folder, runner, scratch, current_root)
         place = "the emulator (not hardware)" if device.backend == "emulator" else device.backend
         print_safely(f"replaying {test.test_id} on {place}, as {device.name}")
@@ -94,7 +100,7 @@ def _settings(arguments: argparse.Namespace, folder: KeptFolder) -> Settings:
     only_compiler_failed = (folder.test.used_compiler or last.backend == "neuron") and any(
         each.severity == "error" and each.phase == "compile" for each in last.diagnostics
     )
-    release = arguments.nki_version
+    root, release = _project_root(folder), arguments.nki_version
     if release is None:
         release = folder.test.settings.get("nki_version")
     return Settings(
@@ -105,6 +111,8 @@ def _settings(arguments: argparse.Namespace, folder: KeptFolder) -> Settings:
         compiler_python=arguments.compiler_python,
         runtime_python=arguments.runtime_python,
         no_cache=True,
+        root=root,
+        against=None if arguments.against is None else Revision.find(arguments.against, root),
     )
 
 
@@ -128,7 +136,7 @@ def _replay(replayer: Replayer, *, debug: bool) -> int:
     for kept in test.launches:
         launches.append(replayer.replay(kept))
         outcomes.append(_show(judge_launch(launches[-1], replayer.could_recur)))
-    outcomes += map(_show, judge_comparisons(replayer.folder, launches))
+    outcomes += map(_show, judge_comparisons(replayer.folder, launches, replayer.producer))
     if max(outcomes) is Outcome.CLEAN and test.failed and not _shows_the_failure(replayer):
         first = test.launches[-1].backend
         summary = f"the test failed on {first}, and here it passes even with the kept source"

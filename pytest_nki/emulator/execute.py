@@ -125,6 +125,10 @@ class _Rank:
         self._function = launch.kernel.function
         tensor_type, plans = _tensor_type(launch.kernel), plans_for(launch)
         run.cores += [Core(run, index, plans, tensor_type) for index in range(run.lnc)]
+        if launch.trace:
+            from pytest_nki.emulator.analysis.tracing.recorder import Recorder
+
+            Recorder.attach(run, launch.trace)
         self.arguments = Arguments(run.cores[0], self._function)
         self._watchdog = watchdog
         self._result = LaunchResult(
@@ -157,6 +161,8 @@ class _Rank:
         outputs = as_arrays(self._returned[0])
         self.arguments.commit()
         self._result.outputs = outputs
+        if recorder := self.run.recorder:
+            self._result.recording = recorder.finish(self.run, self._returned[0], self.arguments)
         if self.run.launch.mode == "benchmark":
             self._result.counts = counts_of(self.run)
 

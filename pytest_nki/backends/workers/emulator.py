@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_nki.backends.emulated import emulate_here
 from pytest_nki.backends.import_hook import held_to, provided_modules
+from pytest_nki.backends.workers import recordings
 from pytest_nki.backends.workers.received_call import received_call
 from pytest_nki.backends.workers.remote_call import RemoteCaller
 from pytest_nki.backends.workers.serving import serve
@@ -22,6 +23,7 @@ from pytest_nki.core.launch import Counts, Launch, LaunchResult, Mode, TensorSpe
 from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.settings import LaunchOptions, Settings
+from pytest_nki.core.traces import Budget
 
 # The emulator enforces the timeout itself, and knows the line. This is for when it cannot.
 _GRACE_S = 30.0
@@ -35,6 +37,7 @@ class _Job:
     mode: Mode
     test_id: str
     repetition: int
+    trace: Budget | None
 
 
 @dataclass
@@ -50,11 +53,13 @@ class _Findings:
     sightings: list[Sighting]
     cost: CostReport | None
     chrome_trace: str
+    recording: str  # its name in the worker
 
 
 class EmulatorWorker:
     def __init__(self) -> None:
         self._caller = RemoteCaller("emulator", __name__)
+        self._recordings = recordings.Remote(self._caller)
 
     def run(self, launch: Launch) -> LaunchResult:
         job = _Job(
@@ -64,11 +69,16 @@ class EmulatorWorker:
             launch.mode,
             launch.test_id,
             launch.repetition,
+            launch.trace,
         )
         timeout = launch.options.timeout and launch.options.timeout + _GRACE_S
         try:
             outputs, operands, plain = self._caller.call(
-                launch, sys.executable, os.environ, {"job": to_plain(job)}, timeout
+                launch,
+                sys.executable,
+                os.environ,
+                {"job": to_plain(job), "unused": self._recordings.unused()},
+                timeout,
             )
         except NkiError as error:
             return LaunchResult(diagnostics=error.diagnostics)
@@ -87,6 +97,7 @@ class EmulatorWorker:
             sightings=found.sightings,
             cost=found.cost,
             chrome_trace=found.chrome_trace,
+            recording=self._recordings.named(found.recording),
         )
 
     def close(self) -> None:
@@ -104,6 +115,9 @@ def _plain_specs(specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
 
 
 def _emulate(request: Message) -> Message:
+    if "question" in request.data:
+        return recordings.answer(request)
+    recordings.drop(request.data["unused"])
     job = from_plain(_Job, request.data["job"])
     with held_to(job.settings.nki_version), received_call(request) as call:
         launch = Launch(call.kernel, call.args, call.kwargs, job.device, Path.cwd, job.options)
@@ -113,6 +127,7 @@ def _emulate(request: Message) -> Message:
             mode=job.mode,
             test_id=job.test_id,
             repetition=job.repetition,
+            trace=job.trace,
         )
         result = emulate_here(launch)
         found = _Findings(
@@ -127,6 +142,7 @@ def _emulate(request: Message) -> Message:
             result.sightings,
             result.cost,
             result.chrome_trace,
+            recordings.keep(result.recording),
         )
         return call.reply((result.outputs, result.fault_operands, to_plain(found)))
 

@@ -7,6 +7,7 @@ from typing import Any
 from numpy import ndarray
 
 from pytest_nki.core.dtypes import Array
+from pytest_nki.emulator.api import debugging
 from pytest_nki.emulator.api.views import indexing, patterns, reshaping
 from pytest_nki.emulator.api.views.indexing import subscripted
 from pytest_nki.emulator.api.views.reshaping import placeholder
@@ -130,12 +131,19 @@ class NkiTensor(View):
     def __bool__(self) -> bool:
         return True
 
-    def __array__(self, *_: object, **__: object) -> Array:
-        refuse(
-            "kernel-exception",
-            f"NumPy cannot read {self.storage.label}: a kernel is compiled before it has values",
-            "compute with nki.isa or nki.language, and print values with nl.device_print",
-        )
+    def __repr__(self) -> str:
+        title = super().__repr__()
+        return f"{title}\n{debugging.shown(self)}" if debugging.is_for_a_person(self) else title
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if not debugging.is_in_debugger(self):
+            refuse(
+                "kernel-exception",
+                f"NumPy cannot read {self.storage.label}: "
+                "a kernel is compiled before it has values",
+                "compute with nki.isa or nki.language, and print values with nl.device_print",
+            )
+        return debugging.values_of(self, dtype)
 
     def __deepcopy__(self, memo: object) -> "NkiTensor":
         return self

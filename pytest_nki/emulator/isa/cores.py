@@ -190,7 +190,7 @@ def _plan_exchange(
     count_dma(src.size * src.itemsize)
     takes(costs.sending, src, send_to_rank, pipe_id)
     exchange = partial(_exchange, src.dtype, send_to_rank, recv_from_rank, pipe_id, operator)
-    step(EFFECT, exchange, read(src), dst.live)
+    step(EFFECT, exchange, read(src), src.live, dst.live)
 
 
 def _exchange(
@@ -200,6 +200,7 @@ def _exchange(
     pipe: int,
     operator: Operator | None,
     values: Array,
+    src: View,
     dst: View,
     undefined: Undefined = None,
 ) -> None:
@@ -208,6 +209,8 @@ def _exchange(
         return
     pipes = core.run.part(_Pipes).inboxes
     message = _Message(values.copy(), undefined, dtype, core.site)
+    if core.run.recorder:
+        core.run.recorder.sent(core, src, message.values)
     pipes[core.index, receiver, pipe].messages.append(message)
     inbox = pipes[sender, core.index, pipe]
     if inbox.messages and sender != core.index:

@@ -1,21 +1,24 @@
 """Pairs the calls of two versions of a kernel, by their values, their text and their order."""
 
 import difflib
+import functools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pytest_nki.core.dtypes import Array, is_float
+from pytest_nki.core.dtypes import Array
 from pytest_nki.core.traces import Budget
+from pytest_nki.emulator.analysis.tracing.likeness import canonical
 from pytest_nki.emulator.analysis.tracing.playback import Playback
 from pytest_nki.emulator.analysis.tracing.tape import Place, Tape, call_of
-from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.machine.plans import Value
 
 Write = tuple[int, Value]  # an event, and one of its writes
 
+_SAMPLED = 64  # values of each write
+_MOVED = 3.0  # the likeness that pairs two calls out of order
 _MOST_PAIRS = 250_000  # of calls, to align by their scores
 
 
@@ -40,6 +43,7 @@ class Digested:
     def __init__(self, tape: Tape, budget: Budget) -> None:
         self.tape = tape
         self.digests: dict[Write, int] = {}
+        self.samples: dict[Write, Array] = {}
         self.calls: dict[Any, Call] = {}  # in the order in which they first ran
         playback = Playback(tape, budget)
         for number, _ in playback:
@@ -50,7 +54,10 @@ class Digested:
                 self.calls[key] = Call(key, tape.sources[event.site].text.strip())
             call = self.calls[key]
             for at, place in event.writes():
-                self.digests[number, at] = digest = hash(canonical(playback.read(place)).tobytes())
+                values = playback.read(place)
+                self.digests[number, at] = digest = hash(canonical(values).tobytes())
+                # An odd step, which does not keep to one column.
+                self.samples[number, at] = values.flat[:: values.size // _SAMPLED | 1]
                 call.writes.append((number, at))
                 call.digests[digest] += 1
                 call.shapes.add(place.operand.shape)
@@ -60,13 +67,33 @@ class Digested:
     def call_at(self, number: int) -> Call:
         return self.calls[call_of(self.tape.events[number])]
 
+    def writes_near(self, number: int) -> list[Write]:
+        """Those of an event, and of the events just before and after it."""
+        near = range(max(number - 1, 0), min(number + 2, len(self.tape.events)))
+        writes = ((each, at) for each in near for at, _ in self.tape.events[each].writes())
+        return [write for write in writes if write in self.digests]
+
     def place(self, write: Write) -> Place:
         return self.tape.events[write[0]].places[write[1]]
 
 
-def canonical(values: Array) -> Array:
-    """Equal numbers get equal bits, whatever their float type and the sign of a zero."""
-    return to_float32(values) + np.float32(0) if is_float(values.dtype) else values
+def line_digests(run: Digested, calls: list[Call], budget: Budget) -> dict[Write, list[Array]]:
+    """For each write of the calls, a digest of each row, and one of each column."""
+    wanted = {write for call in calls for write in call.writes}
+    found = {}
+    playback = Playback(run.tape, budget)
+    for number, _ in playback:
+        for at, place in run.tape.events[number].writes():
+            if (number, at) in wanted:
+                values = np.ascontiguousarray(canonical(playback.read(place)))
+                bits = values.view(f"u{values.itemsize}").reshape(len(values), -1).astype(np.uint64)
+                found[number, at] = [rows @ _weights(rows.shape[1]) for rows in (bits, bits.T)]
+    return found
+
+
+@functools.lru_cache(maxsize=64)
+def _weights(count: int) -> Array:
+    return np.random.default_rng(count).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
 
 
 def pair_calls(ours: list[Call], theirs: list[Call]) -> dict[Call, Call]:
@@ -91,9 +118,6 @@ def pair_calls(ours: list[Call], theirs: list[Call]) -> dict[Call, Call]:
                 pairs[call] = best
                 free.remove(best)
     return pairs
-
-
-_MOVED = 3.0
 
 
 def _likeness(ours: Call, theirs: Call) -> float:

@@ -6,22 +6,22 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pytest_nki.core.dtypes import Array, is_float, is_packed
+from pytest_nki.core.dtypes import Array
 from pytest_nki.core.traces import Budget, Divergence
 from pytest_nki.emulator.analysis.tracing.counterparts import (
     Call,
     Digested,
     Write,
-    canonical,
+    line_digests,
     pair_calls,
 )
-from pytest_nki.emulator.analysis.tracing.playback import Playback, values_written
+from pytest_nki.emulator.analysis.tracing.likeness import differences, last_bits_of, relative_error
+from pytest_nki.emulator.analysis.tracing.playback import values_written
 from pytest_nki.emulator.analysis.tracing.provenance import feeders
 from pytest_nki.emulator.analysis.tracing.tape import Place
 from pytest_nki.emulator.machine.plans import Value
 
 _MOST_COMPARED = 64  # steps, besides the first of each call
-_FLOAT32_NOISE = 2e-6  # what another order of additions leaves
 _JUMP = 16  # times the noise so far
 
 
@@ -32,7 +32,7 @@ def first_divergence(
     differing = {
         name: mask
         for name, values in run.outputs.items()
-        if (mask := _differences(values, good.outputs.get(name))).any()
+        if (mask := differences(values, good.outputs.get(name))).any()
     }
     narrowed = {
         name: mask
@@ -48,7 +48,7 @@ class _Search:
     def __init__(self, run: Digested, good: Digested, budget: Budget) -> None:
         self._run, self._good, self._budget = run, good, budget
         self._pairs = pair_calls(list(run.calls.values()), list(good.calls.values()))
-        self._retiled: set[Write] = set()
+        self._harmless: set[Write] = set()
         self._surplus = functools.cache(self._find_surplus)
 
     def divergence(self, differing: dict[str, Array]) -> Divergence | None:
@@ -56,10 +56,10 @@ class _Search:
         wanted = [(tape.outputs[name], mask) for name, mask in differing.items()]
         left = self._left(wanted)
         if retiled := self._find_retiled(left):
-            self._retiled = retiled
+            self._harmless = retiled
             left = self._left(wanted)
         if left:
-            write = self._past_harmless_rounding(left)
+            write = self._past_harmless_rounding(left, wanted)
         elif stores := _direct_sources(self._run, wanted, self._budget):
             write = min(stores)
         else:
@@ -91,7 +91,7 @@ class _Search:
         return left[::-1]
 
     def _is_known(self, write: Write) -> bool:
-        if write in self._retiled:
+        if write in self._harmless:
             return True
         if self._run.digests[write] not in self._good.made:
             return False
@@ -152,8 +152,8 @@ class _Search:
         }
         if not pairs:
             return set()
-        theirs = _line_digests(self._good, list(pairs.values()), self._budget)
-        ours = _line_digests(self._run, list(pairs), self._budget)
+        theirs = line_digests(self._good, list(pairs.values()), self._budget)
+        ours = line_digests(self._run, list(pairs), self._budget)
         retiled = set()
         for call, other in pairs.items():
             known = (
@@ -172,23 +172,43 @@ class _Search:
             }
         return retiled
 
-    def _past_harmless_rounding(self, left: list[Write]) -> Write:
-        """The first write, unless it differs only in its last bits and a later one truly does."""
-        firsts = {self._run.call_at(write[0]): write for write in reversed(left)}
-        sample = sorted({*left[:_MOST_COMPARED], *firsts.values()})
+    def _past_harmless_rounding(
+        self, left: list[Write], wanted: list[tuple[Place, Array]]
+    ) -> Write:
+        """The first write, unless a rewrite changed only last bits there, and a later one more."""
+        noisy = {write: error for write in left if (error := self._noise_of(write))}
+        if not noisy:
+            return left[0]
+        self._harmless |= noisy.keys()
+        beyond = self._left(wanted)
+        firsts = {self._run.call_at(write[0]): write for write in reversed(beyond)}
+        sample = sorted({*beyond[:_MOST_COMPARED], *firsts.values()})
         others = {write: self._counterpart(write) for write in sample}
         ours = values_written(self._run.tape, sample, self._budget)
         theirs = values_written(self._good.tape, list(filter(None, others.values())), self._budget)
-        noise, unjudged = 0.0, None
+        noise, unjudged = max(noisy.values()), None
         for write, other in others.items():
             if other is None or ours[write].shape != theirs[other].shape:
                 unjudged = unjudged or write
                 continue
-            error, last_bit = _distance(ours[write], theirs[other])
-            if not error <= max(last_bit, _JUMP * noise):
+            error = relative_error(ours[write], theirs[other])
+            if not error <= max(last_bits_of(ours[write].dtype), _JUMP * noise):
                 return unjudged or write
             noise, unjudged = max(noise, error), None
         return left[0]
+
+    def _noise_of(self, write: Write) -> float:
+        """How far its values are from those of the good run, if that is only in their last bits."""
+        ours = self._run.samples[write]
+        # Where one instruction became two, or two one, the counterpart is that of a neighbour.
+        earlier = (each for each in self._run.writes_near(write[0]) if each < write)
+        near = self._counterpart(write) or next(filter(None, map(self._counterpart, earlier)), None)
+        others = (
+            (self._good.samples[each] for each in self._good.writes_near(near[0])) if near else ()
+        )
+        errors = (relative_error(ours, each) for each in others if each.shape == ours.shape)
+        error = min(errors, default=0.0)
+        return error if error <= last_bits_of(ours.dtype) else 0.0
 
     def _missing(
         self, write: Write, counterpart: Write | None, differing: dict[str, Array]
@@ -259,47 +279,3 @@ def _token(run: Digested, write: Write, placed: bool) -> object:
     selectors = place.selector if isinstance(place.selector, tuple) else (place.selector,)
     chosen = hash(tuple(each.tobytes() for each in selectors if each is not None))
     return run.digests[write], place.offset, chosen
-
-
-def _line_digests(run: Digested, calls: list[Call], budget: Budget) -> dict[Write, list[Array]]:
-    """For each write of the calls, a digest of each row, and one of each column."""
-    wanted = {write for call in calls for write in call.writes}
-    found = {}
-    playback = Playback(run.tape, budget)
-    for number, _ in playback:
-        for at, place in run.tape.events[number].writes():
-            if (number, at) in wanted:
-                values = np.ascontiguousarray(canonical(playback.read(place)))
-                bits = values.view(f"u{values.itemsize}").reshape(len(values), -1).astype(np.uint64)
-                found[number, at] = [rows @ _weights(rows.shape[1]) for rows in (bits, bits.T)]
-    return found
-
-
-@functools.lru_cache(maxsize=64)
-def _weights(count: int) -> Array:
-    return np.random.default_rng(count).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
-
-
-def _differences(values: Array, good: Array | None) -> Array:
-    if (
-        good is None
-        or good.shape != values.shape
-        or is_packed(values.dtype) != is_packed(good.dtype)
-    ):
-        return np.ones(values.shape, bool)
-    ours, theirs = canonical(values), canonical(good)
-    differs: Array = (ours != theirs) & ((ours == ours) | (theirs == theirs))
-    return differs
-
-
-def _distance(values: Array, good: Array) -> tuple[float, float]:
-    """A typical relative difference, and how much of one a change of rounding would explain."""
-    if values.dtype != good.dtype or not is_float(values.dtype):
-        return float(_differences(values, good).mean()) or float(values.dtype != good.dtype), 0.0
-    differs = _differences(values, good)
-    ours, theirs = (each.astype(np.float64) for each in (values, good))
-    sizes = np.abs(theirs[np.isfinite(theirs) & (theirs != 0)])
-    floor = float(np.median(sizes)) if sizes.size else 0.0
-    relative = np.where(differs, (ours - theirs) / (np.abs(theirs) + floor), 0.0)
-    last_bit = float(np.spacing(values.dtype.type(1))) if values.itemsize < 4 else _FLOAT32_NOISE
-    return float(np.sqrt(np.mean(relative**2))), last_bit

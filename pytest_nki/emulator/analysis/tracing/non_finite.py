@@ -12,6 +12,7 @@ from pytest_nki.emulator.analysis.tracing.provenance import feeders
 from pytest_nki.emulator.analysis.tracing.tape import Bits, Place, Tape
 from pytest_nki.emulator.arithmetic.casts import to_float32
 from pytest_nki.emulator.machine.plans import Value
+from pytest_nki.emulator.memory.storage import SHARED_HBM
 
 
 @dataclass
@@ -46,7 +47,10 @@ class _Search(Playback):
             self.writes[number, at] = _Write(
                 {name: Bits.of(mask) for name, mask in masks.items() if mask.any()},
                 bool(labels),
-                next((each.name for each in labels if not (each.site or each.is_accumulator)), ""),
+                next(
+                    (each.name for each in labels if each.buffer is SHARED_HBM and not each.site),
+                    "",
+                ),
                 not all(map(_is_finite, event.recipe.constants.values())),
                 place.operand.dtype.name if _is_finite(results[at]) else "",
             )

@@ -101,12 +101,6 @@ class _Walk:
                 # A predicate also decides the elements that it leaves alone.
                 if result in pending and inputs[1:] and inputs[1] in shapes:
                     mark(inputs[1], _unfitted(pending[result], shapes[inputs[1]]))
-                    if (
-                        inputs[1] in marks
-                        and inputs[1] not in recipe.constants
-                        and not self._follow
-                    ):
-                        self.found.setdefault(number, result)
                 if mask is not None:
                     mark(inputs[0], _unfitted(mask, shapes.get(inputs[0], ())))
                     self._want_indices(event, result, mask)
@@ -115,6 +109,7 @@ class _Walk:
             elif mask is None:
                 continue
             elif flow is READ:
+                self.found.setdefault(number, next(iter(pending), None))
                 self._want_read(event, result, mask)
             else:
                 sizes = [shapes.get(at, ()) for at in inputs]

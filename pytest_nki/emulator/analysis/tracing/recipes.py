@@ -1,6 +1,6 @@
 """What a tape needs of a plan: the steps that lead to its writes, and what they leave behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -45,13 +45,14 @@ class Recipe:
     conditions: list[Value] = field(default_factory=list)
     positions: list[Value] = field(default_factory=list)
     accumulates: Value | None = None  # the write of a matmul
+    receipts: list[Value] = field(default_factory=list)  # reads of what the other core sent
     # The steps that a playback takes.
     played: list[Operation] = field(default_factory=list)
     views: dict[Value, Value] = field(default_factory=dict)  # the operand of each read and write
 
     @classmethod
-    def of(cls, plan: Plan, values: list[Any]) -> "Recipe":
-        """``values`` are those of one execution."""
+    def of(cls, plan: Plan, values: list[Any], messages: Container[int]) -> "Recipe":
+        """``values`` are those of one execution. ``messages`` identifies what cores sent."""
         recipe = cls(plan.name, unrounded=plan.unrounded)
         computed = {step[2] for step in plan.steps}
         fixed = {Value(at) for at in range(plan.parameters, len(values) - 1)} - computed
@@ -65,6 +66,10 @@ class Recipe:
                 recipe.operations.append(
                     Operation(flow, function, result, () if flow is READ else inputs[1:])
                 )
+            elif flow is SOURCE and id(values[result]) in messages:
+                recipe.reads.append(result)
+                recipe.receipts.append(result)
+                recipe.operations.append(Operation(READ, function, result, ()))
             elif _is_foreign(flow, [values[each] for each in inputs]):
                 recipe.foreign.append(result)
                 recipe.operations.append(Operation(flow, function, result, inputs))

@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 import sys
+import weakref
 from types import FrameType
 from typing import Any
 
@@ -24,7 +25,7 @@ from pytest_nki.emulator.memory.forms import form_of
 from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.memory.storage import SBUF, Label, Storage
 from pytest_nki.emulator.memory.view import View
-from pytest_nki.emulator.state.run import Call, Core, Run
+from pytest_nki.emulator.state.run import Call, Core, Run, current_instruction
 from pytest_nki.emulator.state.sites import OWN_FOLDER, Site
 from pytest_nki.source.loop_variables import loop_variables_at
 
@@ -42,7 +43,6 @@ class _Instruction:
         self.indices: list[Place] = []
         self.indices_used = False
         self.results: list[Any] = []  # those that garbage changed
-        self.message: int | None = None
         self.frame: tuple[int, int] = (0, 0)  # identities of the last one's frame and code
         self.frame_offset = 0
 
@@ -58,7 +58,7 @@ class Recorder:
         self._loop_variables: dict[Site, tuple[str, ...]] = {}
         self._latest: dict[Site, tuple[str, tuple[tuple[str, int], ...]]] = {}
         self._bound: dict[str, tuple[int, Any, int]] = {}
-        self._messages = 0
+        self._messages: dict[int, Place] = {}  # by the identity of their values
 
     @classmethod
     def attach(cls, run: Run, budget: Budget) -> None:
@@ -93,18 +93,17 @@ class Recorder:
     def hid_garbage(self, core: Core, result: Any) -> None:
         core.part(_Instruction).results.append(result)
 
-    def sent(self, core: Core, source: View) -> int:
-        """The slot that stands for a message to the other core."""
-        self._messages += 1
-        slot, row_bytes = -self._messages, source.free_size * source.itemsize
-        label = Label("a message", source.shape, source.dtype, SBUF, core.site, row_bytes)
+    def sent(self, core: Core, source: View, message: Array) -> None:
+        """A message to the other core is a tile of its own, which the receipt reads."""
+        slot, row_bytes = -1 - len(self.tape.labels), source.free_size * source.itemsize
+        label = Label("", source.shape, source.dtype, SBUF, None, row_bytes)
         self.tape.labels[slot], form = label, whole_form(label)
+        self._messages[id(message)] = target = Place(slot, form, 0, form)
+        weakref.finalize(message, self._messages.pop, id(message))
         place = core.part(_Instruction).located.get((id(source), _READ)) or _plain(source)
-        self._copy(core, "sendrecv", place, Place(slot, form, 0, form))
-        return slot
-
-    def receives(self, core: Core, message: int) -> None:
-        core.part(_Instruction).message = message
+        name = current_instruction()
+        self._latest[core.site] = name, self._look_at_frames(core.site, core.part(_Instruction))
+        self._copy(core, name, place, target)
 
     def aliased(self, core: Core, slots: tuple[int, int], bytes_of_each: tuple[Any, Any]) -> None:
         """The second tile reads bytes that the first wrote. Each has rows and columns of bytes."""
@@ -134,7 +133,7 @@ class Recorder:
         if not core.rehearsing:
             recipe = self._recipes.get(plan)
             if recipe is None:
-                recipe = self._recipes[plan] = Recipe.of(plan, values)
+                recipe = self._recipes[plan] = Recipe.of(plan, values, self._messages)
             self._record(core, plan, recipe, values, current)
         if current.located or current.results:
             current.located, current.results = {}, []
@@ -176,12 +175,8 @@ class Recorder:
                 self._note_indices(event, at, operand, current)
             if at == recipe.accumulates:
                 event.added_to = _added_to(core, operand, current)
-        if current.message is not None:
-            message, current.message = current.message, None
-            form = whole_form(self.tape.labels[message])
-            for place in places.values():
-                self._copy(core, "sendrecv", Place(message, form, 0, form), place, part="receive")
-            return
+        for at in recipe.receipts:
+            places[at] = self._messages[id(values[at])]
         held = [*recipe.foreign, *recipe.positions]
         if current.results:
             changed = set(map(id, current.results))
@@ -225,15 +220,15 @@ class Recorder:
         if id(register) in self._setters:
             event.registers = [*(event.registers or ()), self._setters[id(register)][1]]
 
-    def _copy(self, core: Core, name: str, source: Place, target: Place, part: str = "") -> None:
-        recipe = copying(part or name, source.operand.shape)
+    def _copy(self, core: Core, name: str, source: Place, target: Place) -> None:
+        recipe = copying(name, source.operand.shape)
         places = {Value(0): source, Value(1): target}
         self.tape.events.append(Event(recipe, core.site, core.index, name, places))
         self.tape.size += _EVENT_BYTES
 
     def _look_at_frames(self, site: Site, current: _Instruction) -> tuple[tuple[str, int], ...]:
         """Note which tiles the kernel's variables hold, and give its loops' variables."""
-        frame: FrameType | None = sys._getframe(3)
+        frame: FrameType | None = sys._getframe(1)
         while frame and frame.f_code is not site.code:
             frame = frame.f_back
         if frame is None:
