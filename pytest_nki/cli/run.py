@@ -21,21 +21,26 @@ from pytest_nki.core.launcher import launching_with
 from pytest_nki.core.releases import parse_release
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import plural
-from pytest_nki.core.values import seconds, waivable_codes
+from pytest_nki.core.values import seconds
+from pytest_nki.core.waivers import Waived, parse_waivers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default=DEFAULT_DEVICE, help="inf2, trn1, trn2 or trn3")
     parser.add_argument("--nki-version", metavar="RELEASE", help="an NKI release, 0.2 to 0.8")
     parser.add_argument("--timeout", metavar="SECONDS", help="limit for one launch")
-    parser.add_argument("--allow", default="", metavar="CODES", help="codes to waive")
+    parser.add_argument(
+        "--allow", action="append", default=[], metavar="CODE[:PATH[:LINE]]", help="waive a code"
+    )
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
 
 
 class _Tally(Watcher):
-    launches = 0
-    failures = 0
+    def __init__(self) -> None:
+        self.launches = 0
+        self.failures = 0
+        self.waived: set[Waived] = set()
 
     def perform(self, launch: Launch, run: Callable[[Launch], LaunchResult]) -> LaunchResult:
         self.launches += 1
@@ -43,6 +48,9 @@ class _Tally(Watcher):
 
     def note_error(self, error: NkiError, result: LaunchResult) -> None:
         self.failures += 1
+
+    def note_waived(self, finding: Waived) -> None:
+        self.waived.add(finding)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -56,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         backend="emulator",
         nki_version=None if arguments.nki_version is None else parse_release(arguments.nki_version),
         timeout=None if arguments.timeout is None else seconds(arguments.timeout),
-        allow=waivable_codes(arguments.allow),
+        allow=parse_waivers(arguments.allow, [Path.cwd()]),
     )
     settings = with_default_release(settings)
     # The process is ours, and the script was handed to it to be emulated, so no SDK is loaded.
@@ -77,6 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
             summary = f"{launches} on the emulator (not hardware), as {caller.device.name}"
             if tally.failures and failure is None:
                 summary += f"; the script caught {plural(tally.failures, 'launch error')}"
+            if tally.waived:
+                summary += f"; {plural(len(tally.waived), 'finding')} waived"
             sys.stdout.flush()
             print(f"pytest-nki: {summary}", file=sys.stderr)
     return _report(failure)

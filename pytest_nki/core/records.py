@@ -32,6 +32,7 @@ class LaunchRecord:
     outputs: list[TensorRecord] = field(default_factory=list)
     cost: CostReport | None = None  # only with --nki-cost
     stopped: bool = False  # by a set-up error or a fault of the host
+    failed: bool = False
 
 
 @dataclass

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable
 
-from pytest_nki.core.codes import WAIVABLE_CODES
 from pytest_nki.core.device import DEVICES, parse_device
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.text import did_you_mean
@@ -34,11 +33,6 @@ def devices(value: object) -> tuple[str, ...]:
     for word in words(value) or [""]:
         names += DEVICES if word.lower() == "all" else [parse_device(word)]
     return tuple(dict.fromkeys(names))
-
-
-def waivable_codes(value: object) -> frozenset[str]:
-    choices = sorted(WAIVABLE_CODES)
-    return frozenset(one_of(word, choices, "code to waive") for word in words(value))
 
 
 def seconds(value: object) -> float:

@@ -46,6 +46,7 @@ class ItemState(Watcher):
         self.updates: list[Callable[[], None]] = []  # what --nki-update writes if the test holds
         self.cause: Diagnostic | None = None
         self.expectation_met = False
+        self.has_ended = False
         self.has_failed = False  # also under xfail, but not by the fault that a marker expects
         self._left_out_of_matrix = asked is None and len(run.device_names) > 1
         self._marker_list = MarkerList(item)
@@ -105,6 +106,11 @@ class ItemState(Watcher):
     def note_error(self, error: NkiError, result: LaunchResult) -> None:
         self.remember(*error.diagnostics)
         self.errors.watch(error)
+        if self.has_ended:
+            self.run.late_failures.append(
+                f"{self.item.nodeid} made a launch after it had ended, which failed: "
+                + error.diagnostics[0].headline
+            )
         option = self.item.config.getoption
         if result.exception is not None and (option("usepdb", False) or option("fulltrace")):
             error.__traceback__ = result.exception.__traceback__

@@ -99,6 +99,7 @@ def _record_of(launch: Launch, result: LaunchResult) -> LaunchRecord:
         lnc=launch.options.lnc,
         executed=bool(result.executed),
         stopped=cause is not None and (cause.phase == "setup" or cause.blames_host),
+        failed=cause is not None,
         neff_cached=result.neff_cached,
         core=result.core,
         latency_ms=result.timing.mean_ms if result.timing else None,

@@ -9,7 +9,7 @@ import pytest
 from pytest_nki.backends.import_hook import sdk_installed
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.records import LaunchRecord
-from pytest_nki.core.text import plural
+from pytest_nki.core.text import plural, printable
 from pytest_nki.plugin.reports import collector_of
 from pytest_nki.plugin.run_state import RunState
 
@@ -25,7 +25,7 @@ class RunChecks:
         self._run = run
         self._on_worker = hasattr(run.config, "workerinput")
         self._first_test_with: dict[str, str] = {}
-        self._complaint = ""
+        self._complaints: list[str] = []
         self._imported_nki = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -41,6 +41,7 @@ class RunChecks:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         output, collector = getattr(node, "workeroutput", {}), collector_of(self._run.config)
+        self._complaints += output.pop("nki_late_failures", ())
         self._imported_nki |= output.pop("nki_imported", False)
         collector.launches += [from_plain(LaunchRecord, x) for x in output.pop("nki_launches", ())]
         collector.notices += [
@@ -55,7 +56,9 @@ class RunChecks:
         if self._on_worker:
             output = config.workeroutput  # type: ignore[attr-defined]
             output.update(nki_launches=to_plain(outside), nki_notices=notices)
-            output["nki_imported"] = self._imported_nki
+            output.update(
+                nki_imported=self._imported_nki, nki_late_failures=self._run.late_failures
+            )
             return
         collector = collector_of(config)
         collector.launches += outside
@@ -63,25 +66,30 @@ class RunChecks:
         launches = collector.launches + [each for test in collector.tests for each in test.launches]
         if self._run.opted_in and self._imported_nki and session.testscollected and not launches:
             collector.notices.append(_NOTHING_LAUNCHED + _DIRECT_CALLS * sdk_installed())
+        self._complaints += self._run.late_failures
         required = self._run.settings.require
-        if required is None or config.option.collectonly:
-            return
-        if shortfall := _shortfall(required, launches):
-            self._complaint = f"--nki-require={required} is not met: {shortfall}"
-            collector.problems.append(self._complaint)
-            if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if required is not None and not config.option.collectonly:
+            # A probe that fails at import, so that every test skips, shows nothing.
+            probes = [each for each in collector.launches if each.failed]
+            if shortfall := _shortfall(required, launches, len(probes) == len(launches)):
+                self._complaints.append(f"--nki-require={required} is not met: {shortfall}")
+        collector.problems += self._complaints
+        is_green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if self._complaints and is_green:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._complaint:
-            terminalreporter.write_line(self._complaint, red=True, bold=True)
+        for complaint in self._complaints:
+            terminalreporter.write_line(printable(complaint), red=True, bold=True)
 
 
-def _shortfall(required: str, launches: list[LaunchRecord]) -> str:
+def _shortfall(required: str, launches: list[LaunchRecord], only_failed_probes: bool) -> str:
     by_backend = Counter(each.backend for each in launches if each.executed)
     if not by_backend:
         return "no kernel was run"
+    if only_failed_probes:
+        return "no test ran a kernel, and every launch outside the tests failed"
     return ", ".join(
         f"{plural(count, 'launch', 'launches')} ran on {backend}"
         for backend, count in by_backend.items()

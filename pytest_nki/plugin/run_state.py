@@ -31,6 +31,7 @@ class RunState:
         self.runner = Runner(self.settings, self._backends_from_plugins)
         self.launches_outside_tests: list[LaunchRecord] = []
         self.notices_outside_tests: list[str] = []
+        self.late_failures: list[str] = []  # of launches that threads made after their test ended
         self.garbage_bytes = 0  # of arrays that ended tests' tracebacks may still hold
         self.cleanup = ExitStack()
         config.add_cleanup(self.cleanup.close)

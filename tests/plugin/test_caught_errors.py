@@ -185,6 +185,23 @@ def test_a_launch_that_outlives_its_test_fails_it(project):
     result.stdout.fnmatch_lines(["*another thread was still running slow*"])
 
 
+@pytest.mark.parametrize("options", [(), ("-n1",)])
+def test_a_launch_that_starts_after_its_test_fails_the_run(project, options):
+    tests = """
+        waiting = []
+
+        def test_first(nki_run):
+            waiting.append(threading.Thread(target=nki_run, args=[gather, TABLE, BAD]))
+
+        def test_second():
+            waiting[0].start()
+            waiting[0].join()
+    """
+    result = project(IMPORTS + tests, *options)
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["test_it.py::test_first made a launch after*NRT_EXEC_OOB*"])
+
+
 BROKEN = """
 from pytest_nki import Diagnostic, LaunchResult
 

@@ -63,3 +63,10 @@ def test_a_path_that_the_system_refuses_is_not_taken_for_a_reproduced_failure(ca
     monkeypatch.setattr("pytest_nki.cli.replay.run", refuse)
     assert main(["replay", "kept"]) == 2
     assert "kept/test.json: Permission denied" in capsys.readouterr().err
+
+
+def test_a_code_can_be_waived_at_one_place(script, capsys):
+    path = script("forgetful(TABLE)")
+    assert main(["run", "--allow=unwritten-output:script.py", path]) == 1
+    assert main(["run", "--allow=unwritten-output:kernels.py", "--allow=core-race", path]) == 0
+    assert "1 finding waived" in capsys.readouterr().err

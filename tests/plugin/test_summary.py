@@ -72,3 +72,17 @@ def test_a_run_that_fails_to_start_outdates_the_last_report(project, pytester, m
     assert json.loads((pytester.path / "report.json").read_text())["runs"][0]["tests"] == []
     assert (pytester.path / "report.html").read_text() != page
     assert main(["matrix", "report.json"]) == 1
+
+
+@pytest.mark.parametrize(("rows", "status"), [("GOOD", 0), ("BAD", 1)])
+def test_a_probe_that_fails_at_import_meets_no_requirement(project, rows, status):
+    tests = f"""
+        try:
+            OUTPUT = gather(TABLE, {rows})
+        except NkiError:
+            pytestmark = pytest.mark.skip
+
+        def test_it():
+            assert OUTPUT.shape == (2, 4)
+    """
+    assert project(tests, "--nki-require=emulator").ret == status

@@ -43,3 +43,10 @@ def test_a_file_that_is_not_collected_is_named(project):
     alone = project.run("scale.nki.yaml")
     alone.assert_outcomes(passed=1)
     alone.stdout.no_fnmatch_line("*not collected*")
+
+
+def test_a_case_that_compares_only_its_inputs_warns(project):
+    (project.path / "a_kernel.py").write_text("from kernels import anything as kernel")
+    (project.path / "same.py").write_text("def reference(x): x * 2")
+    project.write_cases(CASES.format("a") + "reference: same:reference")
+    project.run().stdout.fnmatch_lines(["*weak-check: the kernel returned nothing and changed*"])

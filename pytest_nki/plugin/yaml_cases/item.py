@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-from pytest_nki.core.diagnostic import display_path
+from pytest_nki.artifacts.outputs import same_arrays
+from pytest_nki.core.diagnostic import Diagnostic, display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.nesting import map_leaves, named_leaves
 from pytest_nki.core.text import printable
@@ -28,11 +29,16 @@ class CaseItem(pytest.Item):
         case, state = self.case, state_of(self)
         given = case.make_inputs()
         # The kernel may write to its arguments, and so may the reference.
-        copies = map_leaves(given, _copy) if case.reference else {}
+        copies = map_leaves(given, _copy) if case.reference or case.golden else {}
         outputs = state.caller.launch(case.kernel.function, *case.kernel.arguments(given)).outputs
         if case.expects_error:
             return
         in_place = outputs is None
+        if in_place and copies and same_arrays(_tensors(given), _tensors(copies)):
+            message = (
+                "the kernel returned nothing and changed no input, so only inputs are compared"
+            )
+            state.caller.warn(Diagnostic.of("weak-check", message, severity="warning"))
         if case.reference:
             args, kwargs = case.reference.arguments(copies)
             expected = case.reference.function(*args, **kwargs)
