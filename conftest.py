@@ -14,7 +14,7 @@ def _loaded_once():
     import_module("ml_dtypes")
     import_module("numpy.random")
     for module in pkgutil.walk_packages(pytest_nki.__path__, "pytest_nki."):
-        if not module.name.endswith("__main__"):
+        if not module.name.endswith(("__main__", "torch_compile_node")):
             import_module(module.name)
 
 
