@@ -17,6 +17,7 @@ from pytest_nki.core.diagnostic import SourceLine, display_path
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.user_code import is_users_frame, last_line_of_user, package_of
 from pytest_nki.plugin import handlers
+from pytest_nki.plugin.usage import exception_chain
 
 _TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "unittest")
 _MOST_WATCHED = 40  # each holds its frames, and so the arrays in them
@@ -84,6 +85,14 @@ class ErrorWatch:
         return next(
             (each.error for each in self._watched if self._is_unnamed_host_fault(each)), None
         )
+
+    def link_to_cause(self, raised: BaseException | None) -> None:
+        """JAX and torch.compile raise errors of their own, which keep only the text of ours."""
+        if self.last is None or not isinstance(raised, RuntimeError | ValueError):
+            return
+        is_linked = any(isinstance(each, NkiError) for each in exception_chain(raised))
+        if not is_linked and self.last.diagnostics[0].headline in str(raised):
+            raised.__cause__ = self.last
 
     def forget(self) -> None:
         self._watched, self._tasks = [], {}

@@ -39,6 +39,7 @@ class PhaseOutcome:
         if not in_subtest:
             self._raise_what_was_missed()
         self._raised = raised = call.excinfo.value if call.excinfo else None
+        state.errors.link_to_cause(raised)
         self._error = self._launch_error_in(raised)
         self._escaped = None if self._error else self._decode_escaped(raised)
         self._error = self._error or self._escaped

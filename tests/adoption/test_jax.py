@@ -1,8 +1,15 @@
 import nki
+import nki.language as nl
 import numpy as np
 import pytest
 
-from pytest_nki import NkiCompileError, NkiSetupError, assert_close, nki_expect_oob
+from pytest_nki import (
+    NkiCompileError,
+    NkiSetupError,
+    assert_close,
+    nki_expect_error,
+    nki_expect_oob,
+)
 from tests.adoption.kernels import double_into, gather_rows, product, scale
 
 jax = pytest.importorskip("jax")
@@ -69,6 +76,13 @@ def test_a_compile_error_is_raised_while_tracing():
 @nki_expect_oob(match="index 9")
 def test_a_fault_meets_its_marker(wrap):
     wrap(lambda t, r: gather_rows(t, r))(counting(4, 2), jnp.array([[9]])).block_until_ready()
+
+
+@nki_expect_error("unwritten-output")
+def test_a_finding_in_xlas_own_thread_meets_its_marker():
+    forgetful = nki.jit(lambda x: nl.ndarray(x.shape, dtype=x.dtype, buffer=nl.shared_hbm))
+    # XLA hands a computation of this size to a thread.
+    jax.jit(lambda x: forgetful(x @ x))(jnp.ones((500, 500))).block_until_ready()
 
 
 def test_a_traced_kernel_must_return_a_flat_tuple():

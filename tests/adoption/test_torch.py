@@ -4,7 +4,7 @@ import nki
 import nki.language as nl
 import pytest
 
-from pytest_nki import NkiRuntimeError, NkiSetupError, assert_close
+from pytest_nki import NkiRuntimeError, NkiSetupError, assert_close, nki_expect_compile_error
 from tests.adoption.kernels import core_count, double_into, gather_rows, product, scale, stored
 
 torch = pytest.importorskip("torch")
@@ -87,6 +87,11 @@ def test_compiled_code_sees_what_a_kernel_writes(compiled):
 def test_a_fault_in_compiled_code_is_our_error(compiled):
     with pytest.raises(NkiRuntimeError, match="index 9"):
         compiled(lambda t, r: gather_rows(t, r) + 1)(counting(4, 2), torch.tensor([[9]]).int())
+
+
+@nki_expect_compile_error("tile-shape")
+def test_a_compile_error_in_compiled_code_meets_its_marker(compiled):
+    compiled(lambda x: scale(x))(counting(129, 1))
 
 
 def test_a_write_that_a_graph_would_lose_is_refused():

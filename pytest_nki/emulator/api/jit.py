@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from pytest_nki.core import torch_compile
 from pytest_nki.core.directives import JIT, SCHEDULE
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel, resolve_kernel
@@ -22,10 +23,13 @@ _Self = TypeVar("_Self", bound="JitKernel")
 class JitKernel:
     """A decorated kernel. Inside another kernel it is a plain function; outside, it launches."""
 
+    on_cpu = False
+
     def __init__(self, kernel: Kernel) -> None:
         functools.update_wrapper(self, kernel.function, updated=())
         self.__nki_kernel__ = kernel
         self.func = kernel.function
+        self._token = torch_compile.token_for(self)
 
     @property
     def lnc(self) -> int:
@@ -36,7 +40,27 @@ class JitKernel:
         JitKernel.__init__(twin, kernel)
         return twin
 
-    def __getitem__(self, lnc: Any) -> "JitKernel":
+    def __getitem__(self, subscript: Any) -> Any:
+        __tracebackhide__ = True
+        if torch_compile.is_tracing():
+            return torch_compile.as_one_node(self._token, subscript)
+        return self._subscripted(subscript)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if torch_compile.is_tracing():
+            return torch_compile.as_one_node(self._token)(*args, **kwargs)
+        if (core := core_if_running()) is None:
+            return launch_directly(self.__nki_kernel__, args, kwargs, on_cpu=self.on_cpu)
+        self._check_nested_call(core.run.launch.kernel)
+        return self.func(*args, **kwargs)
+
+    def _check_nested_call(self, outer: Kernel | None) -> None:
+        __tracebackhide__ = True
+        if self.__nki_kernel__.directives and outer:
+            _check_nested_config(self.__nki_kernel__, outer)
+
+    def _subscripted(self, lnc: Any) -> "JitKernel":
         __tracebackhide__ = True
         cores = lnc[0] if isinstance(lnc, (tuple, list)) and len(lnc) == 1 else lnc
         if isinstance(cores, bool) or cores not in (1, 2):
@@ -46,14 +70,6 @@ class JitKernel:
                 f"{name}[{lnc!r}] is not a launch: the brackets take the LNC, which is 1 or 2",
             )
         return type(self)(replace(self.__nki_kernel__, lnc=int(cores)))
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        if (core := core_if_running()) is not None:
-            if self.__nki_kernel__.directives and core.run.launch.kernel:
-                _check_nested_config(self.__nki_kernel__, core.run.launch.kernel)
-            return self.func(*args, **kwargs)
-        return launch_directly(self.__nki_kernel__, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -6,13 +6,12 @@ from typing import Any, NoReturn
 
 from pytest_nki.core.directives import JIT
 from pytest_nki.core.errors import setup_error
-from pytest_nki.core.kernel import resolve_kernel
-from pytest_nki.emulator.api.jit import JitKernel, launch_directly
+from pytest_nki.core.kernel import Kernel, resolve_kernel
+from pytest_nki.emulator.api.jit import JitKernel
 from pytest_nki.emulator.api.legacy.grid import cores_of, plain_axis
 from pytest_nki.emulator.api.legacy.results import legacy_core
 from pytest_nki.emulator.api.legacy.tile import Tile as tensor
 from pytest_nki.emulator.state.findings import refuse
-from pytest_nki.emulator.state.run import core_if_running
 
 __all__ = ["baremetal", "benchmark", "jit", "profile", "simulate_kernel", "tensor", "trace"]
 
@@ -24,18 +23,14 @@ _LAUNCH_OPTIONS = frozenset(
 
 
 class LegacyKernel(JitKernel):
-    on_cpu = False
-
-    def __getitem__(self, grid: Any) -> "LegacyKernel":
+    def _subscripted(self, grid: Any) -> "LegacyKernel":
         __tracebackhide__ = True
         axes = tuple(map(plain_axis, grid if isinstance(grid, (tuple, list)) else [grid]))
         return self.with_kernel(replace(self.__nki_kernel__, grid=axes, lnc=cores_of(axes)))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _check_nested_call(self, outer: Kernel | None) -> None:
         __tracebackhide__ = True
         kernel = self.__nki_kernel__
-        if core_if_running() is None:
-            return launch_directly(kernel, args, kwargs, on_cpu=self.on_cpu)
         legacy_core()
         if kernel.grid:
             refuse(  # Source: err_nested_kernel_with_spmd_grid.
@@ -43,7 +38,6 @@ class LegacyKernel(JitKernel):
                 f"{kernel.name} is launched with a grid inside another kernel",
                 "call it without brackets",
             )
-        return self.func(*args, **kwargs)
 
 
 class _NoLatency:
