@@ -45,6 +45,7 @@ def test_a_waiver_holds_in_the_emulators_worker(project, monkeypatch):
     monkeypatch.setattr("pytest_nki.backends.emulated.sdk_installed", lambda: True)
     result = project(TWO_TESTS.format(""), f"--nki-allow={THERE}")
     result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["waived in 2 tests: unwritten-output at kernels.py:33*"])
 
 
 def test_a_waiver_of_a_path_that_is_gone_is_an_error(project):

@@ -24,6 +24,7 @@ from pytest_nki.core.mutants import Sighting
 from pytest_nki.core.plain_data import from_plain, to_plain
 from pytest_nki.core.settings import LaunchOptions, Settings
 from pytest_nki.core.traces import Budget
+from pytest_nki.core.waivers import Waived
 
 # The emulator enforces the timeout itself, and knows the line. This is for when it cannot.
 _GRACE_S = 30.0
@@ -46,6 +47,7 @@ class _Findings:
     counts: Counts | None
     versions: dict[str, str]
     notices: list[str]
+    waived: list[Waived]
     history: list[str]
     input_specs: dict[str, Any]
     output_specs: dict[str, Any]
@@ -91,6 +93,7 @@ class EmulatorWorker:
             found.counts,
             versions=found.versions,
             notices=found.notices,
+            waived=found.waived,
             history=lambda: found.history,
             fault_operands=operands,
             returned_slots=found.returned_slots,
@@ -135,6 +138,7 @@ def _emulate(request: Message) -> Message:
             result.counts,
             result.versions,
             result.notices,
+            result.waived,
             result.history(),
             _plain_specs(result.input_specs),
             _plain_specs(result.output_specs),
