@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from example_kernels import layernorm as ported
-from example_kernels import legacy_layernorm as legacy
 from pytest_nki import assert_close
+
+pytest.importorskip("neuronxcc.nki", reason="the legacy API exists until NKI 0.7")
+from example_kernels import legacy_layernorm as legacy
 
 
 def on_its_grid(x):

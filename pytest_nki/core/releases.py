@@ -48,6 +48,7 @@ HWDGE_NEEDS_EQUAL_DTYPES = Span(since="0.3")
 NO_STRING_FOR_BUFFER = Span(since="0.3")
 NO_INTEGER_FOR_ENUM = Span(since="0.3")
 MEMSET_NEEDS_MATCHING_TYPE = Span(since="0.3")
+AXIS_1_IS_NOT_THE_LAST_AXIS = Span(since="0.3")
 NO_LIST_ARGUMENTS = Span(since="0.3", until="0.7")
 NO_PLATFORM_TARGET = Span(since="0.3")
 NO_FORMS_OF_0_2 = Span(since="0.3")  # its keywords, and its orders of arguments
@@ -62,6 +63,8 @@ PYTHON_SUBSET = Span(until="0.6")
 NO_KEYWORD_ONLY_PARAMETERS = Span(since="0.3", until="0.6")
 NO_LOOP_BODIES = Span(until="0.5")  # from 0.6 an inner function may be the body of a loop
 NO_IS_OPERATOR = Span(since="0.3", until="0.6")
+NO_BATCHED_GATHER = Span(until="0.6")
+ACTIVATION_ON_GPSIMD_NEEDS_TRN3 = Span(until="0.7")
 NO_PYTHON_LOOP_ON_REGISTER = Span(since="0.7")
 NO_SCALAR_COMPARISON = NO_UNSIGNED_SCALAR = Span(until="0.7")
 SCALAR_LOAD_NEEDS_SCRATCH = SCALAR_STORE_NEEDS_A_SCALAR = Span(since="0.8")
@@ -78,8 +81,7 @@ LOOP_INDEX_IS_NO_OFFSET = Span(since="0.3", until="0.3")
 STORE_CANNOT_READ_PSUM = Span(since="0.3", until="0.3")
 
 # Behaviour: the releases that compute or decide this way.
-AXIS_1_IS_THE_LAST_AXIS = Span(until="0.2")
-RANGE_SELECT_IGNORES_REDUCE_CMD = Span(until="0.2")
+RANGE_SELECT_IGNORES_OPTIONS = Span(until="0.2")  # `reduce_cmd` and `on_false_value`
 COPY_ROUNDS_THROUGH_FLOAT32 = Span(since="0.3", until="0.5")
 MX_SCALE_IS_DOUBLED = Span(since="0.5")
 OBJECTS_COMPARE_BY_FIELDS = Span(until="0.6")

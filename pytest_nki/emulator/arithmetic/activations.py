@@ -124,6 +124,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "gelu_apprx_tanh": _in_float64(_gelu_apprx_tanh),
     "gelu_dx": _in_float64(_gelu_dx),
     "log": np.log,
+    "log1p": np.log1p,
     "mish": _in_float64(lambda x: _gated(x, np.tanh(_softplus(x)))),
     # Only activate2 has a slope to give it; the default slope is zero.
     "prelu": relu,

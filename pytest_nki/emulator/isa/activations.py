@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, VALID_MAGNITUDES, prelu
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
+from pytest_nki.emulator.enums import engine as Engine
 from pytest_nki.emulator.enums import reduce_cmd as Command
 from pytest_nki.emulator.isa import costs, lanes
 from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
@@ -22,20 +24,24 @@ from pytest_nki.emulator.isa.lanes import (
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.flows import ELEMENTWISE, INSPECT, UNMARKED
 from pytest_nki.emulator.machine.instruction import instruction
-from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, step, takes
+from pytest_nki.emulator.machine.plans import ABSENT, Operand, Value, draft, runs_on, step, takes
 from pytest_nki.emulator.rules.engines import (
     broken_call,
     check_column,
     check_elementwise,
+    check_gpsimd_reaches,
     check_limit,
     check_same_dtype,
     check_scalar_scatter,
 )
-from pytest_nki.emulator.rules.operands import check_dtype
+from pytest_nki.emulator.rules.operands import check_dtype, check_member
 from pytest_nki.emulator.rules.operators import operator_among
 from pytest_nki.emulator.sanitizers.precision import check_range
 from pytest_nki.emulator.state.findings import rule
 from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import (
+    is_held_to,
+)
 
 __all__ = ["activate2", "activation", "activation_reduce", "exponential"]
 
@@ -44,6 +50,8 @@ _ADD, _SUBTRACT, _MULTIPLY, _BYPASS, _PRELU = (
     OPERATORS[name] for name in ("add", "subtract", "multiply", "bypass", "prelu")
 )
 _FUNCTIONS = frozenset(OPERATORS[name] for name in ACTIVATIONS)
+# Source: "Supported Activation Functions". On GpSimd, each is valid for all inputs.
+_ON_GPSIMD = ("exp", "log", "log1p", "rsqrt", "sigmoid", "silu", "softplus", "sqrt")
 _SCALAR_COMMANDS = (_IDLE, Command.reset, Command.reduce, Command.reset_reduce)
 _VECTOR_COMMANDS = (_IDLE, Command.reset_reduce, Command.reduce, Command.load_reduce)
 _KEEP_INTEGERS = operators_named("abs copy relu square")
@@ -67,10 +75,14 @@ def activation(
     reduce_op: Any = None,
     reduce_res: Operand | None = None,
     reduce_cmd: Command = _IDLE,
+    engine: Engine = Engine.scalar,
     name: str | None = None,
 ) -> None:
+    reduces = reduce_cmd is not _IDLE or reduce_res is not None
+    since = 4 if is_held_to(releases.ACTIVATION_ON_GPSIMD_NEEDS_TRN3) else 3
+    _choose_engine(engine, since, reduces, dst, data)
     results = _scale_and_activate(dst, op, data, bias, scale)
-    if reduce_cmd is _IDLE and reduce_res is None:
+    if not reduces:
         write_floats(dst, results)
     else:
         _reduce_and_write(dst, results, reduce_op, _SUM, reduce_res, reduce_cmd)
@@ -108,8 +120,10 @@ def activate2(
     reduce_op: Any = None,
     reduce_res: Operand | None = None,
     reduce_cmd: Command = _IDLE,
+    engine: Engine = Engine.scalar,
     name: str | None = None,
 ) -> None:
+    _choose_engine(engine, 4, reduce_cmd is not _IDLE or reduce_res is not None, dst, data)
     function = _checked_function(dst, op, data)
     first = operator_among("op0", op0, _ACTIVATE2_FIRST)
     second = operator_among("op1", op1, _ACTIVATE2_SECOND)
@@ -171,10 +185,33 @@ def exponential(
     takes(costs.four_at_once, src, dst)
 
 
+def _choose_engine(engine: Any, since: int, reduces: bool, dst: Operand, data: Operand) -> None:
+    """``since`` is the first generation whose GpSimd Engine has this instruction."""
+    if engine is Engine.scalar or isinstance(engine, str):  # Until NKI 0.6, `name` stood here.
+        return
+    check_member("engine", engine, Engine)
+    if engine is not Engine.gpsimd:
+        rule("unsupported-on-device", f"an activation runs on scalar or gpsimd, not {engine.name}")
+        return
+    needs_generation(since, "an activation on the GpSimd Engine")
+    runs_on(engine)
+    check_gpsimd_reaches(dst=dst, data=data)
+    if reduces:
+        rule("unsupported-on-device", "only the Scalar Engine can reduce in an activation")
+
+
 def _checked_function(dst: Operand, op: Any, data: Operand) -> Operator:
     check_elementwise(dst=dst, data=data)
     check_scalar_scatter(dst)
-    return operator_among("op", op, _FUNCTIONS)
+    function = operator_among("op", op, _FUNCTIONS)
+    on_gpsimd = draft().engine == "gpsimd"
+    if on_gpsimd and function.name not in _ON_GPSIMD:
+        listed = ", ".join(f"nl.{name}" for name in _ON_GPSIMD)
+        rule("unsupported-on-device", f"the GpSimd Engine has no {function}, only {listed}")
+    if function.name == "log1p" and not on_gpsimd:
+        help = "call nisa.activation with engine=nisa.engine.gpsimd"
+        rule("unsupported-on-device", "only the GpSimd Engine has nl.log1p", help)
+    return function
 
 
 def _scale_and_activate(dst: Operand, op: Any, data: Operand, bias: Any, scale: Any) -> Value:
@@ -192,7 +229,7 @@ def _evaluated(dst: Operand, data: Operand, stages: list[Stage], function: Opera
     source = read_floats(data)
     since = len(draft().steps)
     values = evaluate(source, stages)
-    if function.name in VALID_MAGNITUDES:
+    if function.name in VALID_MAGNITUDES and draft().engine != "gpsimd":
         step(INSPECT, partial(check_range, function), values)
     results = step(ELEMENTWISE, ACTIVATIONS[function.name], values)
     if dst.dtype.is_integer and data.dtype.is_integer and function in _KEEP_INTEGERS:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.casts import cast, to_float32
@@ -26,6 +27,10 @@ from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.sanitizers.precision import check_exact, check_fit_float32
 from pytest_nki.emulator.state.findings import refuse, rule, warn
 from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import (
+    holds,
+    refused_in,
+)
 
 __all__ = ["dma_compute", "dma_copy"]
 
@@ -46,9 +51,11 @@ def dma_copy(
     name: str | None = None,
     *,
     dst_rmw_op: Any = None,  # this and the next are NKI 0.2's
-    unique_indices: bool = True,
+    unique_indices: bool | None = None,
 ) -> None:
     if isinstance(priority, enums.oob_mode):  # NKI 0.3: (oob_mode, dge_mode, engine, name)
+        what = "dma_copy with `oob_mode` as its third argument"
+        refused_in(releases.NO_ORDERS_OF_0_3, what, "pass it by keyword")
         options = priority, oob_mode, dge_mode, engine
         priority, oob_mode = None, priority
         dge_mode = dma_rules.chosen(_ANY_DGE, *options)
@@ -57,10 +64,14 @@ def dma_copy(
         priority, dst_rmw_op = None, priority
     if isinstance(engine, bool):
         engine, unique_indices = _ANY_ENGINE, engine
+    if dst_rmw_op is not None or unique_indices is not None:
+        what = "dma_copy with `dst_rmw_op` or `unique_indices`"
+        refused_in(releases.NO_FORMS_OF_0_2, what, "use nisa.dma_compute")
 
     dma_rules.check_dma_operand("dst", dst)
     dma_rules.check_dma_operand("src", src)
     dma_rules.check_transfer(dst, src)
+    dma_rules.check_batching(dst, src)
     dma_rules.check_priority(priority)
     _check_descriptors(dst, src, dma_rules.checked_dge_mode(dge_mode, dst, src), engine)
     where = reachable(dst, src) if dma_rules.skips(oob_mode) else None
@@ -68,7 +79,7 @@ def dma_copy(
         write(dst, _read_for(dst, src, where), where)
     else:
         _check_adds("dst_rmw_op", dst_rmw_op)
-        if unique_indices or not dma_rules.gathers(dst):
+        if unique_indices is not False or not dma_rules.gathers(dst):
             _add_up(dst, [dst, src], [1.0, 1.0], where)
         else:
             _add_row_by_row(dst, src, where)
@@ -87,6 +98,8 @@ def dma_compute(
     name: str | None = None,
 ) -> None:
     if isinstance(reduce_op, list | tuple):  # NKI 0.2: (scales, reduce_op)
+        what = "dma_compute with `scales` before `reduce_op`"
+        refused_in(releases.NO_FORMS_OF_0_2, what, "pass them by keyword")
         reduce_op, scales = scales, reduce_op
     _check_sources(dst, srcs)
     _check_adds("reduce_op", reduce_op)
@@ -214,11 +227,13 @@ def _check_descriptors(
     dst: Operand, src: Operand, dge_mode: enums.dge_mode, engine: enums.engine
 ) -> None:
     by_hardware = dge_mode is enums.dge_mode.hwdge
-    if by_hardware and dst.dtype is not src.dtype:  # Source: the NKI 0.3 release notes.
+    span = releases.HWDGE_NEEDS_EQUAL_DTYPES
+    if by_hardware and dst.dtype is not src.dtype and holds(span):
         rule(
             "wrong-dtype",
             f"dge_mode.hwdge cannot convert {src.dtype} to {dst.dtype}",
             "leave dge_mode out, or reinterpret one side with .view()",
+            notes=[f"this rule holds {span}"],
             legacy=False,
         )
     if engine is not _ANY_ENGINE:  # Source: the parameter `engine` of dma_copy.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.dtypes import uint32
@@ -17,6 +18,11 @@ from pytest_nki.emulator.rules import dma as dma_rules
 from pytest_nki.emulator.rules.operands import check_buffer, check_dtype
 from pytest_nki.emulator.state.findings import refuse, rule, warn
 from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import (
+    refused_in,
+    rule_in,
+    rule_or_warning,
+)
 
 __all__ = ["dma_transpose"]
 
@@ -39,6 +45,8 @@ def dma_transpose(
     name: str | None = None,
 ) -> None:
     if isinstance(priority, enums.dge_mode):  # NKI 0.3: (dge_mode, oob_mode, name)
+        what = "dma_transpose with `dge_mode` as its fourth argument"
+        refused_in(releases.NO_ORDERS_OF_0_3, what, "pass it by keyword")
         oob_mode = dma_rules.chosen(enums.oob_mode.error, dge_mode, oob_mode)
         priority, dge_mode = None, priority
     check_buffer("dst", dst, SBUF)
@@ -107,9 +115,8 @@ def _check_layout(dst: Operand, src: Operand, axes: Any) -> None:
         message = f"the transpose of {src!r} has shape {shape}, but `dst` is {dst!r}"
         if _without_ones(dst.shape) != _without_ones(shape) or dst.shape[0] != shape[0]:
             refuse("tile-shape", message)
-        # Source: the NKI 0.4 release notes.
-        if not current_core().legacy:
-            warn("tile-shape", message, "NKI 0.4 and later need exactly that shape: reshape `dst`")
+        span = releases.DMA_TRANSPOSE_NEEDS_EQUAL_RANKS
+        rule_or_warning(span, "tile-shape", message, "reshape `dst` to exactly that shape")
     if dst.dtype is not src.dtype:
         dma_rules.check_transfer(dst, src)
         rule(
@@ -135,6 +142,9 @@ def _check_descriptors(src: Operand, dge_mode: enums.dge_mode) -> None:
                 "whose product with the last dimension but one is a multiple of 16",
                 "leave dge_mode out",
             )
+        elif rows != _ROWS_AT_ONCE:
+            message = f"dge_mode.hwdge transposes exactly {_ROWS_AT_ONCE} rows, not {src!r}"
+            rule_in(releases.HWDGE_TRANSPOSE_NEEDS_16_ROWS, "tile-shape", message)
     # The DGE reference allows dge_mode.none, and AWS's library uses it.
     elif dge_mode is enums.dge_mode.swdge and src.dynamic is None:
         rule(

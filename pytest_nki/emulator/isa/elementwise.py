@@ -7,7 +7,9 @@ import numpy as np
 
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, Operator, operators_named
 from pytest_nki.emulator.enums import engine as Engine
+from pytest_nki.emulator.enums import reduce_cmd as Command
 from pytest_nki.emulator.isa import costs, lanes
+from pytest_nki.emulator.isa.accumulators import Accumulator, check_command
 from pytest_nki.emulator.isa.lanes import (
     Stage,
     combine,
@@ -158,10 +160,16 @@ def scalar_tensor_tensor(
     operand1: Operand,
     reverse0: bool = False,
     reverse1: bool = False,
+    reduce_cmd: Any = None,
+    reduce_op: Any = None,
+    reduce_res: Operand | None = None,
     name: str | None = None,
     *,
     dtype: Any = None,  # in no reference, but AWS's kernel library passes it; dst decides
 ) -> None:
+    """It uses the accumulator only if one of the three `reduce_` arguments is given."""
+    if isinstance(reduce_cmd, str):  # Until NKI 0.6, `name` stood here.
+        reduce_cmd = None
     check_elementwise(dst=dst, data=data, operand1=operand1)
     check_direct(dst=dst, data=data, operand1=operand1)
     if data.buffer is PSUM and operand1.buffer is PSUM:
@@ -169,7 +177,11 @@ def scalar_tensor_tensor(
     first = operator_among("op0", op0, ARITHMETIC)
     second = operator_among("op1", op1, BINARY_ARITHMETIC)
     scaling = scalar_stage(first, "operand0", operand0, reverse0, data, _scalar_of_any_dtype)
-    _in_floats(dst, data, [scaling, (second, read_floats(operand1), reverse1)])
+    results = float_results(dst, data, [scaling, (second, read_floats(operand1), reverse1)])
+    if any(each is not None for each in (reduce_cmd, reduce_op, reduce_res)):
+        _sum_and_write(dst, results, reduce_cmd, reduce_op, reduce_res)
+    else:
+        write_floats(dst, results)
     takes(costs.scalar_tensor_tensor, op0, op1, dst, data, operand1)
 
 
@@ -189,6 +201,21 @@ def float_results(dst: Operand, data: Operand, stages: list[Stage]) -> Value:
     if dst.dtype.is_integer and data.dtype.is_integer:
         lanes.check_integer_results(results, source, since=since)
     return results
+
+
+def _sum_and_write(
+    dst: Operand, results: Value, command: Any, reduce_op: Any, reduce_res: Operand | None
+) -> None:
+    command = Command.reset_reduce if command is None else command
+    check_command(command, (Command.reset_reduce, Command.reduce))
+    add = OPERATORS["add"]
+    operator_among("reduce_op", add if reduce_op is None else reduce_op, frozenset({add}))
+    if reduce_res is not None:
+        check_column("reduce_res", reduce_res, dst)
+    total = Accumulator("vector", dst.shape[0]).run(command, add, results, ABSENT)
+    write_floats(dst, results)
+    if reduce_res is not None:
+        write_floats(reduce_res, total)
 
 
 def _in_floats(dst: Operand, data: Operand, stages: list[Stage]) -> None:

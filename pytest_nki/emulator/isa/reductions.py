@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.operators import Operator, operators_named
 from pytest_nki.emulator.arithmetic.statistics import mean_and_variance, moments
@@ -35,6 +36,9 @@ from pytest_nki.emulator.rules.starts import check_gather_and_scatter
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.state.findings import refuse, warn
+from pytest_nki.emulator.state.versions import (
+    rule_or_warning,
+)
 
 __all__ = [
     "bn_aggr",
@@ -202,9 +206,10 @@ def _first_axis_of_either_version(dst: Operand, data: Operand, axis: Any) -> int
         and _axes(axis, len(shape)) == [1]
         and dst.free_size == prod(shape[1:-1])
     ):
-        warn(
+        rule_or_warning(
+            releases.AXIS_1_IS_NOT_THE_LAST_AXIS,
             "tile-shape",
-            f"axis=1 of {data!r} is taken as its last axis, as in NKI 0.2; NKI 0.3 refuses this",
+            f"axis=1 of {data!r} stands for its last axis, as in NKI 0.2; NKI 0.3 refuses this",
             f"pass axis={len(shape) - 1}",
         )
         return len(shape) - 1

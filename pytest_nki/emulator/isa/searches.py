@@ -150,7 +150,14 @@ def _bounds_of_rows(ids: Array) -> Array:
 
 
 @instruction("gpsimd")
-def topk(val_dst: Operand, idx_dst: Operand, src: Operand, n: int, name: str | None = None) -> None:
+def topk(
+    val_dst: Operand,
+    idx_dst: Operand,
+    src: Operand,
+    n: int,
+    sorted: Any = False,
+    name: str | None = None,
+) -> None:
     """Each core's 16 partitions hold one list, as a snake, and its results come back as one.
 
     The reference is vague about the layout of the results; this is how AWS's gpsimd_topk kernel
@@ -165,7 +172,8 @@ def topk(val_dst: Operand, idx_dst: Operand, src: Operand, n: int, name: str | N
     check_whole_cores(src)
     length, count = whole_number(n, "n"), val_dst.free_size
     check_limit("input elements", length, 8, 65_535)
-    check_limit("results", count, 1, 32_767)
+    descends = bool(sorted) and not isinstance(sorted, str)  # until NKI 0.6, `name` stood here
+    check_limit("results", count, 1, 8192 if descends else 32_767)
     if src.free_size % 2:  # Source: one project's notes on NCC_IXCG164.
         warn(
             "tile-shape",
@@ -180,7 +188,7 @@ def topk(val_dst: Operand, idx_dst: Operand, src: Operand, n: int, name: str | N
     ranks = lane + PARTITIONS_PER_GPSIMD_CORE * np.arange(count)
 
     def snaked(results: Array) -> Any:
-        return results[cores, np.minimum(ranks, count - 1)]
+        return (results[:, ::-1] if descends else results)[cores, np.minimum(ranks, count - 1)]
 
     rows = lanes.as_floats(read_rows(src), src.dtype)
     lists = step(MOVE, lambda each: unsnaked(each)[:, :length], rows)

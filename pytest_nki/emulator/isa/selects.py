@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array, DType
 from pytest_nki.emulator import dtypes
 from pytest_nki.emulator.arithmetic.casts import FLOAT32_MIN, inexact_in_float32
@@ -43,6 +44,11 @@ from pytest_nki.emulator.rules.operators import operator_among
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.sanitizers.precision import check_fit_float32
 from pytest_nki.emulator.state.findings import refuse, rule
+from pytest_nki.emulator.state.run import current_core
+from pytest_nki.emulator.state.versions import (
+    behaves,
+    refused_in,
+)
 
 __all__ = ["affine_select", "iota", "range_select", "select_reduce"]
 
@@ -89,6 +95,8 @@ def _also_with_offset_third(current: Callable[..., Any]) -> Callable[..., Any]:
         else:
             is_old = len(args) > 3 and isinstance(args[3], (int, np.integer))
         if is_old and "offset" not in kwargs:
+            what = "affine_select with `offset` as its third argument"
+            refused_in(releases.NO_FORMS_OF_0_2, what, "pass it by keyword")
             return current(*args[:2], **dict(zip(_OLD_ORDER, args[2:], strict=False)), **kwargs)
         return current(*args, **kwargs)
 
@@ -139,6 +147,8 @@ def range_select(
     check_same_free_size(dst=dst, on_true_tile=on_true_tile)
     check_dtype("on_true_tile", on_true_tile, dtypes.FLOATS)
     fill = lanes.constant("on_false_value", on_false_value)
+    if behaves(releases.RANGE_SELECT_IGNORES_OPTIONS) and not current_core().legacy:
+        fill, reduce_cmd = lanes.constant("on_false_value", FLOAT32_MIN), Command.reset_reduce
     if fill != FLOAT32_MIN:
         rule(
             "unsupported-on-device",

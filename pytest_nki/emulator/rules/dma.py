@@ -3,14 +3,19 @@
 from enum import Enum
 from typing import Any, TypeVar
 
+from pytest_nki.core import releases
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.machine.addressing import ColumnOffsets, VectorOffset
 from pytest_nki.emulator.machine.executor import needs_generation
 from pytest_nki.emulator.machine.plans import Operand
-from pytest_nki.emulator.memory.storage import PSUM
+from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.rules.addresses import check_dma_address
 from pytest_nki.emulator.rules.operands import check_member, check_tensor
 from pytest_nki.emulator.state.findings import not_emulated, refuse, rule
+from pytest_nki.emulator.state.versions import (
+    holds,
+    refused_in,
+)
 
 Member = TypeVar("Member", bound=Enum)
 
@@ -26,11 +31,12 @@ def check_dma_operand(name: str, tensor: Any) -> None:
     """Source: "Memory types" of ``dma_copy`` and ``dma_compute``, and the NKI 0.3 release notes."""
     check_tensor(name, tensor)
     check_dma_address(name, tensor)
-    if tensor.buffer is PSUM:
+    if tensor.buffer is PSUM and (name == "dst" or holds(releases.DMA_CANNOT_READ_PSUM)):
         rule(
             "wrong-buffer",
             f"DMA reaches only HBM and SBUF, but `{name}` is {tensor!r}",
             "go through an SBUF tile, with nisa.tensor_copy",
+            notes=[] if name == "dst" else [f"this rule holds {releases.DMA_CANNOT_READ_PSUM}"],
             legacy=False,
         )
     # Source: the NKI 0.5 release notes, which list the instructions that take such views.
@@ -56,6 +62,19 @@ def check_transfer(dst: Operand, src: Operand, src_name: str = "src") -> None:
             f"a DMA that converts {src.dtype} to {dst.dtype}, which AWS does not define",
             "to copy the bits, give both sides one dtype with .view()",
         )
+
+
+def check_batching(dst: Operand, src: Operand) -> None:
+    """More rows than partitions of indices. Source: "DMA Batching" of ``dma_copy``."""
+    if gathers(dst) and dst.shape[0] > dst.index.shape[0]:
+        message = f"only a gather takes several columns of indices, and this scatters to {dst!r}"
+        rule("tile-shape", message, "scatter once for each column", legacy=False)
+    if gathers(src) and src.shape[0] > src.index.shape[0]:
+        what = "dma_copy through several columns of indices"
+        refused_in(releases.NO_BATCHED_GATHER, what, "gather once for each column")
+        if src.index.shape[0] != PARTITIONS:
+            message = f"several columns of indices need {PARTITIONS} partitions, not {src.index!r}"
+            rule("tile-shape", message, legacy=False)
 
 
 def check_priority(priority: Any) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from enum import Enum
 from typing import Any
 
+from pytest_nki.core import releases
 from pytest_nki.core.text import plural
-from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.dtypes import NkiType, int64
 from pytest_nki.emulator.machine.plans import Operand
 from pytest_nki.emulator.memory.storage import (
     HBM,
@@ -17,8 +18,11 @@ from pytest_nki.emulator.memory.storage import (
     partitions_taken,
 )
 from pytest_nki.emulator.rules.addresses import check_fixed_offset
-from pytest_nki.emulator.state.findings import refuse, report, rule
+from pytest_nki.emulator.state.findings import not_emulated, refuse, report, rule
 from pytest_nki.emulator.state.run import current_core, current_instruction
+from pytest_nki.emulator.state.versions import (
+    holds,
+)
 
 _MOVE_IT = {
     (HBM[0], SBUF): "load it with nisa.dma_copy",
@@ -99,6 +103,8 @@ def check_tiles(**tiles: Any) -> None:
         if tile.start_partition:
             check_start_partition(name, tile)
         check_fixed_offset(name, tile)
+        if tile.dtype is int64:  # Source: ``scalar_load``.
+            refuse("wrong-dtype", f"{_operand(name)} is int64, which only DMA and scalars take")
         if tile.shape[0] != partitions:
             if partitions:
                 check_same_partitions(**tiles)
@@ -130,10 +136,16 @@ def check_same_free_size(**tiles: Operand | None) -> None:
 
 
 def check_member(name: str, value: Any, kind: type[Enum]) -> None:
-    """Source: the NKI 0.3 release notes, which end integers in the place of enums."""
     if not isinstance(value, kind):
+        span = releases.NO_INTEGER_FOR_ENUM
+        if type(value) is int and not holds(span):
+            not_emulated(f"the numbers that stood for nisa.{kind.__name__}", "name the member")
         choices = ", ".join(f"nisa.{kind.__name__}.{member}" for member in kind.__members__)
-        refuse("kernel-exception", f"{_operand(name)} is {value!r}, but must be one of: {choices}")
+        refuse(
+            "kernel-exception",
+            f"{_operand(name)} is {value!r}, but must be one of: {choices}",
+            notes=[f"a number for an enum is refused {span}"] if type(value) is int else [],
+        )
 
 
 def _refuse_mismatch(unit: str, counts: dict[str, int], help: str) -> None:

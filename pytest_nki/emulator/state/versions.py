@@ -1,6 +1,7 @@
 """Reports the rules that hold only in some NKI releases. ``core.releases`` has their table."""
 
-from pytest_nki.core.releases import DECLARED, KNOWN_ISSUES_OF_NL, NEWEST, Span
+from pytest_nki.core.diagnostic import Severity
+from pytest_nki.core.releases import DECLARED, KNOWN_ISSUES_OF_NL, NEWEST, NO_LEGACY_API, Span
 from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import current_core
 from pytest_nki.emulator.state.sites import Site
@@ -33,13 +34,21 @@ def rule_in(span: Span, code: str, message: str, help: str = "", site: Site | No
         report(code, message, help, notes=[f"this rule holds {span}"], site=site)
 
 
+def rule_or_warning(span: Span, code: str, message: str, help: str = "") -> None:
+    """As ``rule_in``, for a form that the emulator can run: with no release set, it only warns."""
+    held_to = release()
+    if span.covers(held_to) and not current_core().legacy:
+        severity: Severity = "error" if held_to else "warning"
+        report(code, message, help, notes=[f"this rule holds {span}"], severity=severity)
+
+
 def refused_in(span: Span, message: str, help: str = "", site: Site | None = None) -> None:
     """A form that the emulator can run, and that the releases of ``span`` refuse.
 
     It is an error under one of those, and a warning if none is set and the newest refuses it.
     """
     held_to = release()
-    if span.covers(held_to or NEWEST):
+    if span.covers(held_to or NEWEST) and (span is NO_LEGACY_API or not current_core().legacy):
         note = f"this run is held to NKI {held_to}" if held_to else _NONE_SET
         report(
             "unsupported-in-version",

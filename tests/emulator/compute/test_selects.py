@@ -89,7 +89,7 @@ def test_affine_select(name):
 def test_affine_select_in_either_order_keeps_integer_bits(form):
     data = np.full((4, 12), 2**24 + 1, np.int32)
     same(
-        call(form, dst=Out((4, 12), nl.int32), tile=data),
+        call(form, dst=Out((4, 12), nl.int32), tile=data, allow=["unsupported-in-version"]),
         each(lambda x, value: 9 if value else x, data, affine(2, -1)),
     )
 

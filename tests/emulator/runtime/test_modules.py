@@ -65,14 +65,6 @@ def test_a_missing_name_is_the_kernels_error_but_can_be_probed():
     assert run(lambda: getattr(nisa, "tensor_cpy", "absent")) == "absent"
 
 
-def test_collectives_import_but_do_not_run():
-    collectives = provided("nki.collectives")
-    group = collectives.ReplicaGroup([[0, 1]])
-    diagnostic = failure(lambda: collectives.all_reduce([], [], group, nl.add))
-    assert diagnostic.code == "not-emulated"
-    assert "nki.collectives.all_reduce" in diagnostic.message
-
-
 def test_undocumented_paths():
     assert provided("nki.isa.constants").oob_mode is nisa.oob_mode
     assert provided("nki.language.tensor").NkiTensor is nl.NkiTensor

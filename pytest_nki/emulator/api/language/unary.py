@@ -42,6 +42,7 @@ __all__ = [
     "gelu_dx",
     "invert",
     "log",
+    "log1p",
     "logical_not",
     "mish",
     "negative",
@@ -128,6 +129,7 @@ gelu_apprx_sigmoid_dx = _activation("gelu_apprx_sigmoid_dx")
 gelu_apprx_tanh = _activation("gelu_apprx_tanh")
 gelu_dx = _activation("gelu_dx")
 log = _activation("log")
+log1p = _unary("log1p", lambda dst, x: activation(dst, OPERATORS["log1p"], x, engine=engine.gpsimd))
 mish = _activation("mish")
 relu = _activation("relu")
 sigmoid = _activation("sigmoid")
