@@ -68,29 +68,26 @@ class NkiTensor(View):
     def __getitem__(self, key: Any) -> "NkiTensor":
         """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
         form, array, offset = self.form, self.array, self.offset
-        parts = key if type(key) is tuple else (key,)
-        if array is not None and len(parts) <= len(form.shape):
-            counts, axis = 0, 0  # of each axis, as the digits of one number; 0 drops the axis
+        parts, shape = key if type(key) is tuple else (key,), form.shape
+        if array is not None and len(parts) <= len(shape):
+            counts = axis = 0  # of each axis, as the digits of one number; 0 drops the axis
             for part in parts:
-                size = form.shape[axis]
-                if type(part) is slice:
+                size = shape[axis]
+                if type(part) is slice and part.step is None:
                     start, stop = part.start, part.stop
-                    if start is None:
-                        start = 0
-                    if stop is None:
-                        stop = size
-                    if not (type(start) is type(stop) is int and 0 <= start < stop <= size):
-                        break
-                    if part.step is not None:
-                        break
-                    counts = counts * (size + 1) + stop - start
+                    if start is None and stop is None:
+                        counts = counts * (size + 1) + size
+                    else:
+                        start, stop = 0 if start is None else start, size if stop is None else stop
+                        if not (type(start) is type(stop) is int and 0 <= start < stop <= size):
+                            break
+                        counts = counts * (size + 1) + stop - start
+                        offset += start * form.strides[axis]
                 elif type(part) is int and 0 <= part < size:
-                    start = part
                     counts *= size + 1
+                    offset += part * form.strides[axis]
                 else:
                     break
-                if start:
-                    offset += start * form.strides[axis]
                 axis += 1  # noqa: SIM113 (enumerate is slower)
             else:
                 memo = counts, axis, offset // form.grain

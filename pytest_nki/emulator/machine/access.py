@@ -1,4 +1,8 @@
-"""The one checked read and the one checked write. All memory traffic goes through here."""
+"""The one checked read and the one checked write. All memory traffic goes through here.
+
+``load`` and ``store`` find the elements and fit the values, and then call ``checked_read`` and
+``checked_write``. A plan whose forms leave nothing to find or fit calls those two itself.
+"""
 
 from typing import Any
 
@@ -23,25 +27,15 @@ def load(core: Core, tensor: View, where: Array | None = None) -> tuple[Array, U
     The values may be the memory itself: do not change them, and finish with them before writing.
     Elements outside ``where`` are not accessed, and come back as defined zeros.
     """
-    view, selector, kept = tensor, None, None
-    if tensor.dynamic is not None or where is not None:
-        view, selector, kept = _locate(tensor, where, "read")
-        if core.run.recorder:
-            core.run.recorder.located(core, tensor, (view, selector, kept), written=False)
-        if kept is not None and not kept.any():
-            return np.zeros(tensor.shape, tensor.numpy_dtype), None
-    storage = tensor.storage
-    if storage.before_read:
-        for watch in storage.before_read:
-            watch(core, view, selector)
-    core.triples.extend((tensor.form, storage.slot, tensor.offset))
-    undefined = None
-    if storage.undefined:
-        storage.clear_stale()
-        undefined = definedness.of_read(core, view, selector)
-    if selector is None:
-        return view.array, undefined
-    values = view.array[selector]
+    if tensor.dynamic is None and where is None:
+        return tensor.array, checked_read(core, tensor, tensor, None)
+    view, selector, kept = _locate(tensor, where, "read")
+    if core.run.recorder:
+        core.run.recorder.located(core, tensor, (view, selector, kept), written=False)
+    if kept is not None and not kept.any():
+        return np.zeros(tensor.shape, tensor.numpy_dtype), None
+    undefined = checked_read(core, tensor, view, selector)
+    values = view.array if selector is None else view.array[selector]
     if kept is not None:
         undefined = None if undefined is None else _spread(undefined, kept, tensor)
         values = _spread(values, kept, tensor)
@@ -63,24 +57,49 @@ def store(
     form = tensor.form
     if undefined is not None:
         undefined = fitted(undefined, tensor, values) if undefined.any() else None
-    if values is not tensor.array:
-        if values.dtype is not form.numpy_dtype or form.dtype is tfloat32:
-            values = converted(values, form)
-        if values.shape != form.shape and values.ndim:
-            values = fitted(values, tensor)
+    if values.dtype is not form.numpy_dtype or form.dtype is tfloat32:
+        values = converted(values, form)
+    if values.shape != form.shape and values.ndim:
+        values = fitted(values, form if values.size == form.size else tensor)
     view, selector = tensor, None
-    storage = tensor.storage
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "write")
         if core.run.recorder:
             core.run.recorder.located(core, tensor, (view, selector, kept), written=True)
         if tensor.dynamic is not None and tensor.dynamic.at_runtime:
-            storage.written_dynamically = True
+            tensor.storage.written_dynamically = True
         if kept is not None:
             if not kept.any():
                 return
             values = np.broadcast_to(values, tensor.shape)[kept]
             undefined = None if undefined is None else undefined[kept]
+    checked_write(core, tensor, view, selector, values, undefined, by_matmul)
+
+
+def checked_read(core: Core, tensor: View, view: View, selector: Any) -> Undefined:
+    """Log and check a read of ``view.array[selector]``, where ``tensor`` lies. Gives its marks."""
+    storage = tensor.storage
+    if storage.before_read:
+        for watch in storage.before_read:
+            watch(core, view, selector)
+    core.triples.extend((tensor.form, storage.slot, tensor.offset))
+    if not storage.undefined:
+        return None
+    storage.clear_stale()
+    return definedness.of_read(core, view, selector)
+
+
+def checked_write(
+    core: Core,
+    tensor: View,
+    view: View,
+    selector: Any,
+    values: Array,
+    undefined: Undefined,
+    by_matmul: bool,
+) -> None:
+    """Log, check and assign to ``view.array[selector]``, where ``tensor`` lies."""
+    storage = tensor.storage
     if core.dynamic_loops:
         storage.written_dynamically = True
         if core.rehearsing:
@@ -88,7 +107,7 @@ def store(
     if storage.before_write:
         for watch in storage.before_write:
             watch(core, view, selector)
-    core.triples.extend((form, -storage.slot, tensor.offset))
+    core.triples.extend((tensor.form, -storage.slot, tensor.offset))
     if selector is None and view.form.whole:
         storage.stale = False
         if values is not view.array:
@@ -112,8 +131,10 @@ def store(
 
 def result_room(core: Core, tensor: View) -> Array | None:
     """The memory of a whole tile, if a result may go there before ``store`` is told of it."""
-    must_wait = tensor.storage.before_write or core.rehearsing or core.observers
-    return None if must_wait else tensor.array
+    if tensor.storage.before_write or core.rehearsing or core.observers:
+        return None
+    room: Array = tensor.array
+    return room
 
 
 def store_matmul(

@@ -3,12 +3,12 @@
 ``reciprocal`` becomes this, in which ``v`` is a value and ``m`` its marks of garbage:
 
     v0, v1, v2, = arguments
-    v3, m3 = load(core, v1, None)
+    v3, m3 = v1.array, checked_read(core, v1, v1, None)
     if m3 is None:
         v4, m4 = f1(v3), None
     else:
         v4, m4 = forward(flow1, f1, (v3,), (m3,))
-    f2(core, v0, v4, m4, None)
+    store(core, v0, v4, m4, None)
 
 Plans whose steps have the same outline share that code.
 """
@@ -19,9 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from pytest_nki.emulator.machine.access import load, result_room, store
+from pytest_nki.emulator.dtypes import float32, tfloat32
+from pytest_nki.emulator.machine.access import checked_read, checked_write, load, result_room, store
 from pytest_nki.emulator.machine.flows import READ, SOURCE, WRITE, Flow, Function, Marked
-from pytest_nki.emulator.machine.plans import ABSENT, Plan, Step
+from pytest_nki.emulator.machine.plans import ABSENT, Plan
+from pytest_nki.emulator.memory.forms import Form
 from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.state.sites import OWN_FOLDER
 
@@ -31,28 +33,41 @@ _Outline = tuple[tuple[str, int, tuple[int, ...]], ...]
 
 def routine_of(plan: Plan) -> Callable[[Any, tuple[Any, ...]], Any]:
     """The function takes the core and the call's arguments, and gives what the plan returns."""
-    written = iter(plan.writes)
-    outline: list[tuple[str, int, tuple[int, ...]]] = []
-    for number, (flow, _, result, first, second, others) in enumerate(plan.steps):
-        kind = "read" if flow is READ else "source" if flow is SOURCE else "step"
-        if flow is WRITE:
-            kind, form = "write", next(written)
-            is_plain = form.whole and len(form.shape) == 2 and form.dtype.name == "float32"
-            if is_plain and _stores_ufunc(plan.steps[number - 1], plan.steps[number]):
-                outline[-1] = "ufunc", *outline[-1][1:]
-        inputs = (first,) if second == ABSENT and kind != "read" else (first, second, *others)
-        outline.append((kind, result, inputs))
-    bind = _compiled(tuple(outline), plan.parameters, len(plan.constants), plan.returns)
+    outline = _outline_of(plan)
+    bind = _compiled(outline, plan.parameters, len(plan.constants), plan.returns)
     flows, functions = ([step[part] for step in plan.steps] for part in (0, 1))
     routine: Callable[[Any, tuple[Any, ...]], Any] = bind(plan, *plan.constants, *functions, *flows)
     return routine
 
 
-def _stores_ufunc(previous: Step, write: Step) -> bool:
-    """Whether NumPy can put the previous step's result straight into the destination."""
-    _, by, _, _, values, (where,) = write
-    is_ufunc = isinstance(previous[1], np.ufunc) and previous[2] == values
-    return is_ufunc and by is store and where == ABSENT
+def _outline_of(plan: Plan) -> _Outline:
+    reads, writes = iter(plan.reads), iter(plan.writes)
+    plainly_read: dict[int, Form] = {}
+    outline: list[tuple[str, int, tuple[int, ...]]] = []
+    for number, (flow, function, result, first, second, others) in enumerate(plan.steps):
+        kind = "source" if flow is SOURCE else "step"
+        inputs = (first,) if second == ABSENT else (first, second, *others)
+        if flow is READ:
+            kind, form, inputs = "read", next(reads), (first, second)
+            if form.dynamic is None and second == ABSENT:
+                kind, plainly_read[result] = "plain read", form
+        elif flow is WRITE:
+            kind, form = "write", next(writes)
+            if form.dynamic is None and function is store and others == (ABSENT,):
+                _, previous, previous_result, *_ = plan.steps[number - 1]
+                is_ufunc = previous_result == second and isinstance(previous, np.ufunc)
+                if is_ufunc and form.whole and len(form.shape) == 2 and form.dtype is float32:
+                    kind, outline[-1] = "ufunc write", ("ufunc", *outline[-1][1:])
+                elif _is_copied_as_it_is(plainly_read.get(second), form):
+                    kind = "plain write"
+        outline.append((kind, result, inputs))
+    return tuple(outline)
+
+
+def _is_copied_as_it_is(source: Form | None, target: Form) -> bool:
+    if source is None or source.shape != target.shape or target.dtype is tfloat32:
+        return False
+    return source.dtype is target.dtype or (source.dtype is float32 and target.dtype.is_float)
 
 
 @lru_cache(maxsize=4096)
@@ -65,11 +80,19 @@ def _compiled(outline: _Outline, parameters: int, constants: int, returns: int) 
         values = ", ".join(names[place] if place >= 0 else "None" for place in inputs)
         marks = [f"m{place}" if place in marked else "None" for place in inputs]
         both, function = f"v{result}, m{result}", f"f{number}"
+        view = names[inputs[0]]
         if kind == "read":
             lines.append(f"{both} = load(core, {values})")
-        elif kind == "write":
-            view, stored, where = values.split(", ")
-            lines.append(f"v{result} = {function}(core, {view}, {stored}, {marks[1]}, {where})")
+        elif kind == "plain read":
+            lines.append(f"{both} = {view}.array, checked_read(core, {view}, {view}, None)")
+        elif kind.endswith("write"):
+            _, stored, where = values.split(", ")
+            write = f"{function}(core, {view}, {stored}, {marks[1]}, {where})"
+            fits = f"{stored} is {view}.array" if kind == "ufunc write" else f"{marks[1]} is None"
+            if kind != "write":
+                as_it_is = f"checked_write(core, {view}, {view}, None, {stored}, None, False)"
+                write = f"{as_it_is} if {fits} else {write}"
+            lines.append(f"v{result} = {write}")
             continue
         elif kind == "source":
             lines.append(f"{both} = forward(flow{number}, {function}, ({values},), ())")
@@ -108,6 +131,8 @@ def _compiled(outline: _Outline, parameters: int, constants: int, returns: int) 
     )
     namespace: dict[str, Any] = {
         "__tracebackhide__": True,
+        "checked_read": checked_read,
+        "checked_write": checked_write,
         "forward": _forward,
         "load": load,
         "result_room": result_room,

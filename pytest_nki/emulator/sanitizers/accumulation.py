@@ -19,8 +19,8 @@ from pytest_nki.emulator.state.run import Core
 def adds_to(core: Core, view: View, selector: Any, explicit: bool) -> Array | bool:
     """The elements that a matmul adds to; it overwrites the others."""
     started = marks_of(view.storage.started, view, selector) != 0
-    if started is True:
-        return True
+    if started is True or (started is False and not explicit):
+        return started
     if not explicit:
         return started if np.any(started) else False
     written = marks_of(view.storage.undefined, view, selector) != UNWRITTEN
