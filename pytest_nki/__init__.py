@@ -24,6 +24,7 @@ _HOME_OF = {
     "CompiledKernel": "backends.compiled_kernel",
     "Device": "core.device",
     "Diagnostic": "core.diagnostic",
+    "Estimate": "core.estimate",
     "LaunchResult": "core.launch",
     "NkiCompileError": "core.errors",
     "NkiError": "core.errors",
