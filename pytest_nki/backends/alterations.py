@@ -16,6 +16,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_nki.core.diagnostic import SourceLine
+from pytest_nki.core.dtypes import dtype_named
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.mutants import Alteration, Exposure, Sighting
 from pytest_nki.source.mutation.catalogue import mutations_of
@@ -33,6 +34,7 @@ Execute = Callable[[Launch], LaunchResult]
 def run_altered(execute: Execute, launch: Launch, alteration: Alteration) -> LaunchResult:
     __tracebackhide__ = True
     if alteration.time_limit is not None:
+        dtype_named("bfloat16")  # a mutant may be the first to need it, and it is slow to load
         limit = min(alteration.time_limit, launch.options.timeout or alteration.time_limit)
         launch = replace(launch, options=replace(launch.options, timeout=limit))
     functions = dict(_mutable_functions(launch))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from pytest_nki.core.mutants import Alteration, MutantRecord
+from pytest_nki.core.mutants import Alteration, MutantRecord, Sighting
 from pytest_nki.core.text import plural
 from pytest_nki.plugin.mutation.progress import Progress
 from pytest_nki.plugin.mutation.survey import Mutant, SurveyedTest, likely_gap, mutants_of
@@ -15,7 +15,6 @@ from pytest_nki.plugin.mutation.trial import RunTrial, Trial, TrialResult, Worke
 
 T = TypeVar("T")
 
-# Generous, since a busy machine must not make a survivor look caught.
 _TIME_FACTOR, _TIME_MARGIN_S = 10, 5.0
 
 
@@ -105,9 +104,7 @@ class Campaign:
         record = MutantRecord(sighting.location, sighting.change, "survived", sighting.kind)
         results: list[TrialResult] = []
         for test in mutant.tests:
-            limit = _TIME_FACTOR * test.usual.seconds + _TIME_MARGIN_S
-            alteration = Alteration(sighting.location.path, sighting.key, limit)
-            results.append(result := run_trial(replace(test.trial, alteration=alteration)))
+            results.append(result := _meet(sighting, test, run_trial))
             record.tests.append(test.trial.nodeid)
             if result.obstacle and not test.usual.obstacle:
                 self._obstacles.append(f"this one at {sighting.location}: {result.obstacle}")
@@ -123,3 +120,13 @@ class Campaign:
             record.gap = likely_gap(mutant, results)
         self._records[number] = record
         self._progress.step(record)
+
+
+def _meet(mutation: Sighting, test: SurveyedTest, run_trial: RunTrial) -> TrialResult:
+    limit = _TIME_FACTOR * test.usual.seconds + _TIME_MARGIN_S
+    trial = replace(test.trial, alteration=Alteration(mutation.location.path, mutation.key, limit))
+    result = run_trial(trial)
+    # One stall of a busy machine must not make a survivor look caught.
+    if result.catcher == "time limit" and result.outcome != test.usual.outcome:
+        return run_trial(trial)
+    return result

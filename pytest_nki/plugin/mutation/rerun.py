@@ -4,7 +4,7 @@ import functools
 import time
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,8 @@ class _Rerun:
 
     def tear_down_fixtures(self, unless_needed_by: pytest.Item | None = None) -> None:
         # pytest offers no public way to do this outside a test's own teardown.
-        self._session._setupstate.teardown_exact(unless_needed_by)
+        with suppress(Exception, pytest.fail.Exception):  # it belongs to no one mutant
+            self._session._setupstate.teardown_exact(unless_needed_by)
 
     def _quiet_hooks(self, path: Path) -> "_QuietHooks":
         return _QuietHooks(

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from typing import Literal
 
 from pytest_nki.source.mutation.change import Mutation, quote, with_arguments, with_fields
 from pytest_nki.source.mutation.sites import Scope, Site, last_name
@@ -104,11 +105,11 @@ def swap_operator(site: Site, scope: Scope) -> Iterator[Mutation]:
                     f"change {swap} before {quote(right)}",
                     with_fields(node, op=other_symbol),
                 )
-                yield Mutation("operator", words, site, swapped, made_of="values")
+                yield Mutation("operator", words, site, swapped, made_of=_needs(node, scope))
         case ast.UnaryOp(ast.USub(), operand) if not isinstance(operand, ast.Constant):
             if _may_be_data(site, scope):
                 words = f"drop the sign of {quote(node)}"
-                yield Mutation("operator", words, site, operand, made_of="values")
+                yield Mutation("operator", words, site, operand, made_of=_needs(node, scope))
 
 
 def _other_operator(site: Site, name: str, scope: Scope) -> str | None:
@@ -129,6 +130,13 @@ def _may_be_data(site: Site, scope: Scope) -> bool:
         return False
     is_assigned = whole.parent is whole.statement and whole.field == "value"
     return is_assigned or scope.parameter(whole) in _VALUE_PARAMETERS | _TILE_PARAMETERS
+
+
+def _needs(node: ast.expr, scope: Scope) -> Literal["anything", "values"]:
+    """A quotient or an instruction's result is known to be a value before the kernel runs."""
+    parts = ast.walk(node)
+    is_value = any(isinstance(each, ast.Div) or scope.instruction(each) for each in parts)
+    return "anything" if is_value else "values"
 
 
 def _whole_expression(site: Site) -> Site:

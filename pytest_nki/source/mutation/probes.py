@@ -128,14 +128,9 @@ def _test_of(number: int, mutation: Mutation) -> str | None:
     if mutation.idle_if is not None and (operands := _operands(mutation.idle_if)) is not None:
         is_idle = f"{_P}.numbers({', '.join(operands)}) and ({ast.unparse(mutation.idle_if)})"
         see = f"{_P}.see({number}, active=not ({is_idle}))"
-    elif mutation.made_of == "anything":
-        return None
     if mutation.made_of == "anything":
-        return see
-    operands = _operands(mutation.site.node)
-    if operands is None or (mutation.made_of == "values" and _divides(mutation.site.node)):
-        return see
-    return f"if {_P}.{mutation.made_of}({', '.join(operands)}): {see}"
+        return see if mutation.idle_if else None
+    return f"if {_P}.{mutation.made_of}({', '.join(_readable_parts(mutation.site.node))}): {see}"
 
 
 def _runs_apart_from_its_statement(site: Site) -> bool:
@@ -148,8 +143,14 @@ def _runs_apart_from_its_statement(site: Site) -> bool:
     return True
 
 
-def _divides(node: ast.AST) -> bool:
-    return any(isinstance(each, ast.Div) for each in ast.walk(node))
+def _readable_parts(node: ast.AST) -> list[str]:
+    """The leaves of an expression that are safe to read. A tensor stands for a part of itself."""
+    if (operands := _operands(node)) is not None:
+        return operands
+    if isinstance(node, ast.Subscript):
+        return _readable_parts(node.value)
+    parts = ast.iter_child_nodes(node) if isinstance(node, ast.BinOp | ast.UnaryOp) else ()
+    return [leaf for part in parts for leaf in _readable_parts(part)]
 
 
 def _operands(node: ast.AST) -> list[str] | None:
