@@ -10,6 +10,7 @@ from pytest_nki.backends.arguments import named_inputs
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array, describe_tensor, is_float
 from pytest_nki.core.launch import Launch, LaunchResult
+from pytest_nki.core.ranks import rank_count
 from pytest_nki.core.text import plural
 
 _MOST_TENSORS = 4
@@ -41,8 +42,10 @@ def run_repeatedly(run_once: Callable[[Launch], LaunchResult], launch: Launch) -
         else:
             later.errors[0].notes.append(f"this was {which}; on the same inputs, the first passed")
         if later.errors:
-            if launch.device.backend == "emulator" and launch.options.lnc > 1:
-                later.errors[0].notes.append("the emulator starts every second launch on core 1")
+            if launch.device.backend == "emulator" and (
+                launch.options.lnc > 1 or rank_count(launch)
+            ):
+                later.errors[0].notes.append("the emulator starts each repeat on the next core")
             _restore(arguments, given)
             return replace(later, outputs=None, neff=first.neff, neff_cached=first.neff_cached)
     return first

@@ -94,7 +94,10 @@ class _Execution:
     def _run_kernels(self) -> None:
         __tracebackhide__ = True
         rank_of = {core: rank for rank in self._ranks for core in rank.run.cores}
-        first, *others = cores = list(rank_of)
+        cores = list(rank_of)
+        # Each repeat of a launch starts on the next core, to show what depends on their order.
+        start = self._launch.repetition % len(cores)
+        first, *others = cores = cores[start:] + cores[:start]
         try:
             if others:
                 schedule = first.run.part(Schedule)

@@ -1,6 +1,9 @@
 """nki_options(repeat=N)."""
 
+import numpy as np
 import pytest
+
+from pytest_nki.cli.main import main
 
 # Stands for a device on which a race changes one bit, or faults, in the third launch.
 FLAKY = """
@@ -117,3 +120,32 @@ def test_a_count_that_is_no_count_is_refused(project):
     )
     result.assert_outcomes(errors=4)
     result.stdout.fnmatch_lines(["*repeat must be a whole number from 1, not 2.5"])
+
+
+def test_the_emulator_varies_which_core_starts_and_the_failure_replays(project, pytester, capsys):
+    result = project(
+        """
+        def last_one_wins(x):
+            out = nl.ndarray((1, 4), dtype=x.dtype, buffer=nl.shared_hbm)
+            nisa.dma_copy(out, x[nl.ds(nl.program_id(0), 1)])
+            return out
+
+        def each_its_own(x):
+            out = nl.ndarray((2, 4), dtype=x.dtype, buffer=nl.shared_hbm)
+            mine = nl.ds(nl.program_id(0), 1)
+            nisa.dma_copy(out[mine], x[mine])
+            return out
+
+        @nki_options(repeat=2, lnc=2, allow="core-race")
+        @pytest.mark.parametrize("kernel", [last_one_wins, each_its_own])
+        def test_it(nki_run, kernel):
+            nki_run(kernel, TABLE)
+        """
+    )
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*at [[]0, 0] it was 4 (0x40800000), and then 0 (0x00000000)"])
+    (folder,) = pytester.path.glob("nki-artifacts/run-*/*last_one_wins*")
+    assert len(np.load(folder / "launch-1" / "operands.npz").files) >= 2
+    capsys.readouterr()
+    assert main(["replay", str(folder)]) == 1
+    assert "nondeterministic" in capsys.readouterr().out
