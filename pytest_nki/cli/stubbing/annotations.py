@@ -45,13 +45,13 @@ class Annotations:
         hints = hints_of(function)
         parameters = [
             each.replace(
-                annotation=each.empty
-                if is_method and position == 0
-                else _Text(self.of(hints.get(each.name, Any))),
+                annotation=_Text(self.of(hints.get(each.name, Any))),
                 default=_default_text(each.default),
             )
-            for position, each in enumerate(inspect.signature(function).parameters.values())
+            for each in inspect.signature(function).parameters.values()
         ]
+        if is_method:
+            parameters[0] = inspect.Parameter("self", parameters[0].kind)
         returned = self.of(hints.get("return", Any))
         # An instruction's definition returns nothing, but a call of it returns a handle.
         if returned == "None" and not is_method:
@@ -77,6 +77,7 @@ def hints_of(owner: Any) -> dict[str, Any]:
     if isinstance(owner, type):
         written, home = inspect.get_annotations(owner), owner
     else:
+        owner = getattr(owner, "definition", owner)  # an instruction's hints are there
         signature = inspect.signature(owner)
         written = {name: each.annotation for name, each in signature.parameters.items()}
         written["return"], home = signature.return_annotation, inspect.unwrap(owner)

@@ -12,6 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from pytest_nki.cli.stubbing.annotations import ANY, Annotations, classes_in, hints_of
+from pytest_nki.emulator.api.legacy.tile import Tile
+from pytest_nki.emulator.api.tensor import NkiTensor
+from pytest_nki.emulator.machine.plans import Operand
+from pytest_nki.emulator.memory.view import View
 
 _SHARED_MODULE = "nki._types"
 _IMPORTS = """\
@@ -50,10 +54,13 @@ def stubs_of(modules: Iterable[ModuleType]) -> dict[str, str]:
     }
     classes = _names_of_classes(value for each in members.values() for value in each.values())
     inside = Annotations(classes)
-    outside = Annotations({each: f"_types.{name}" for each, name in classes.items()})
+    qualified = {each: f"_types.{name}" for each, name in classes.items()}
     declared = [line for each, name in classes.items() for line in _class(each, name, inside)]
     stubs = {_SHARED_MODULE: [_IMPORTS, _KERNEL, *declared]}
     for module, values in members.items():
+        # Our code has several classes for what a kernel sees as one: its API's tensor.
+        tensor = qualified[Tile if module.startswith("neuronxcc") else NkiTensor]
+        outside = Annotations(qualified | dict.fromkeys((NkiTensor, Operand, View), tensor))
         lines = (line for name, value in values.items() for line in _member(name, value, outside))
         stubs[module] = [_IMPORTS, "from nki import _types\n", *lines]
     return {module: "\n".join(lines) + "\n" for module, lines in stubs.items()}
@@ -69,7 +76,7 @@ def _names_of_classes(values: Iterable[Any]) -> dict[type, str]:
             found.append(value if isinstance(value, type) else type(value))
     names: dict[type, str] = {}
     for each in dict.fromkeys(base for kind in found for base in reversed(kind.__mro__)):
-        if each.__module__.partition(".")[0] == "pytest_nki":
+        if each.__module__.partition(".")[0] == "pytest_nki" and each is not Operand:
             name = each.__name__.lstrip("_")
             while name in ("Kernel", *names.values()):
                 name += "_"
