@@ -1,3 +1,4 @@
+import contextlib
 import functools
 
 import nki
@@ -8,6 +9,9 @@ from pytest_nki import NkiRuntimeError, NkiSetupError, assert_close, nki_expect_
 from tests.adoption.kernels import core_count, double_into, gather_rows, product, scale, stored
 
 torch = pytest.importorskip("torch")
+# Autograd counts the devices once, so torch_xla must be loaded before any backward pass.
+with contextlib.suppress(ImportError):
+    import torch_xla
 
 
 class Multiply(torch.autograd.Function):
@@ -112,8 +116,6 @@ def test_what_a_graph_cannot_hold_runs_between_graphs(compiled, nki_run):
 def test_the_xla_device(pytestconfig):
     if not pytestconfig.getoption("nki_xla_on_cpu"):
         pytest.skip("needs --nki-xla-on-cpu")
-    import torch_xla
-
     x = counting(2, 2).to(torch_xla.device()).requires_grad_()
     target = torch.zeros(2, 2).to(x.device)
     _, _, result = double_into(x + 1, target)

@@ -63,7 +63,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], 
         functools.update_wrapper(function, definition)
         del function.__wrapped__  # Callers pass tensors, not operands.
         function.__annotations__ = {}
-        function.engine, function.since = engine, since
+        function.engine, function.since, function.definition = engine, since, definition
         declared: Callable[..., Any] = function
         return declared
 
