@@ -11,6 +11,7 @@ _VALUES_SHOWN = 3
 def describe_step(step: StepFacts) -> str:
     """Such as "tensor_copy at kernels.py:14, pass 2 of 6 (row=128), on core 1"."""
     parts = [f"{step.instruction} at {step.location}", step.loop_pass]
+    parts.append("" if step.rank is None else f"on rank {step.rank}")
     return ", ".join(filter(None, [*parts, f"on core {step.core}" if step.core else ""]))
 
 

@@ -72,8 +72,8 @@ class Producer:
             if at is not None:
                 packed = pack_at_revision(packed, at, self.packed_in, self.root)
             with unpack_call(packed) as call:
-                if call.kernel is None or call.kernel.ranks:
-                    raise NkiSetupError("only a kernel's source can be traced, and on one rank")
+                if call.kernel is None:
+                    raise NkiSetupError("only a kernel's source can be traced")
                 budget.check()
                 launch = Launch(
                     call.kernel,

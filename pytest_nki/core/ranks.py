@@ -5,6 +5,7 @@ has ``ranks`` set, and its keywords are ``rank0``, ``rank1`` and so on, each a d
 """
 
 import inspect
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -66,6 +67,11 @@ def call_of_rank(kernel: Kernel, keywords: Mapping[str, Any], rank: int) -> Call
     signature = inspect.signature(kernel.function, follow_wrapped=False)
     bound = inspect.BoundArguments(signature, keywords[f"rank{rank}"])
     return bound.args, bound.kwargs
+
+
+def argument_name(name: str, rank: int | None) -> str:
+    """What the whole launch calls a rank's argument: ``caches[0]`` is ``rank1['caches'][0]``."""
+    return name if rank is None else re.sub(r"^\w+", rf"rank{rank}['\g<0>']", name)
 
 
 def check_agreement(launch: Launch) -> None:

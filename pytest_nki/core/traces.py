@@ -20,6 +20,7 @@ class StepFacts:
     execution: int  # of this call on this core, counted from 1
     executions: int
     loop_variables: dict[str, int]
+    rank: int | None = None  # None in a plain launch
 
     @property
     def loop_pass(self) -> str:

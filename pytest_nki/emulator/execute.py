@@ -13,7 +13,7 @@ from pytest_nki.core.releases import declared_version
 from pytest_nki.emulator.analysis.counts import counts_of
 from pytest_nki.emulator.analysis.liveness import check_pressure
 from pytest_nki.emulator.analysis.ranks import merged
-from pytest_nki.emulator.api.arguments import Arguments, Input
+from pytest_nki.emulator.api.arguments import Arguments, Input, restore
 from pytest_nki.emulator.api.launch_rules import check_launch
 from pytest_nki.emulator.api.results import as_arrays, returned_tensors
 from pytest_nki.emulator.api.tensor import NkiTensor
@@ -72,6 +72,10 @@ class _Execution:
             run.share(Origins, runs[0].part(Origins))
             run.share(Schedule, runs[0].part(Schedule))
         self._ranks = [_Rank(run, watchdog) for run in runs or [Run(launch)]]
+        if launch.trace:
+            from pytest_nki.emulator.analysis.tracing.recorder import Recorder
+
+            Recorder.attach([rank.run for rank in self._ranks], launch.trace)
 
     def result(self) -> LaunchResult:
         __tracebackhide__ = True
@@ -87,8 +91,8 @@ class _Execution:
             results = [rank.result() for rank in ranks]
             return merged(results) if rank_count(self._launch) else results[0]
         finally:
-            for rank in reversed(ranks):
-                rank.arguments.release()
+            restore(each for rank in ranks for each in rank.arguments.inputs.values())
+            for rank in ranks:
                 rank.close()
 
     def _run_kernels(self) -> None:
@@ -116,8 +120,9 @@ class _Execution:
             written = [[each.array for each in rank.written] for rank in ranks]
             if not ranks[0].attempt(lambda core: check_writes_apart(self._launch, written)):
                 return
-        for rank in ranks:
-            rank.attempt(rank.deliver)
+        if all(rank.attempt(rank.check_writable) for rank in ranks):
+            for rank in ranks:
+                rank.attempt(rank.deliver)
 
 
 class _Rank:
@@ -128,10 +133,6 @@ class _Rank:
         self._function = launch.kernel.function
         tensor_type, plans = _tensor_type(launch.kernel), plans_for(launch)
         run.cores += [Core(run, index, plans, tensor_type) for index in range(run.lnc)]
-        if launch.trace:
-            from pytest_nki.emulator.analysis.tracing.recorder import Recorder
-
-            Recorder.attach(run, launch.trace)
         self.arguments = Arguments(run.cores[0], self._function)
         self._watchdog = watchdog
         self._result = LaunchResult(
@@ -159,6 +160,9 @@ class _Rank:
     def check(self, *, with_outputs: bool) -> None:
         if len(self._returned) == self.run.lnc:
             self.attempt(lambda core: self._check(core, with_outputs))
+
+    def check_writable(self, core: Core) -> None:
+        self.arguments.check_writable()
 
     def deliver(self, core: Core) -> None:
         outputs = as_arrays(self._returned[0])

@@ -109,6 +109,8 @@ def test_a_kept_folder_replays_all_the_ranks(project, pytester, capsys):
         SUMMED + "def test_it(nki_run_ranks): assert_close(run(nki_run_ranks)[1], 2 * TABLE + 1)"
     )
     result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*on rank 1*"])
+    result.stdout.no_fnmatch_line("*stopped short*")
     (folder,) = pytester.path.glob("nki-artifacts/run-1/test_it*")
     assert main(["replay", str(folder)]) == 1
     assert "fails, with the same values" in capsys.readouterr().out

@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from pytest_nki.emulator.memory.storage import SHARED_HBM, Label
 from pytest_nki.emulator.sanitizers.capacity import reserve_argument
 from pytest_nki.emulator.state.run import Core
 
+_saves = itertools.count(1)
+
 
 @dataclasses.dataclass
 class Input:
@@ -27,6 +30,7 @@ class Input:
     tensor: NkiTensor
     borrowed: bool
     original: Array | None = None
+    saved_at: int = 0  # ranks may borrow the same array, and then the first copy is the true one
 
     @property
     def written(self) -> bool:
@@ -34,7 +38,15 @@ class Input:
 
     def save_original(self, *_: object) -> None:
         if self.original is None:
-            self.original = self.array.copy()
+            self.original, self.saved_at = self.array.copy(), next(_saves)
+
+
+def restore(inputs: Iterable[Input]) -> None:
+    """Undo the writes that were not committed."""
+    for each in sorted(inputs, key=lambda each: -each.saved_at):
+        if each.original is not None:
+            each.array[...] = each.original
+        each.tensor.storage.before_write = ()
 
 
 class Arguments:
@@ -97,7 +109,7 @@ class Arguments:
             tensor.storage.before_write += (argument.save_original,)
         return tensor
 
-    def commit(self) -> None:
+    def check_writable(self) -> None:
         written = {name: each for name, each in self.inputs.items() if each.written}
         for name, each in written.items():
             if not each.array.flags.writeable:
@@ -113,17 +125,12 @@ class Arguments:
                         f"the kernel writes both `{other_name}` and `{name}`, which share memory",
                         "pass a copy of one",
                     )
-        for each in written.values():
-            if not each.borrowed:
+
+    def commit(self) -> None:
+        for each in self.inputs.values():
+            if each.written and not each.borrowed:
                 each.array[...] = each.tensor.array.reshape(each.array.shape)
             each.original = None
-
-    def release(self) -> None:
-        """Undo the writes that were not committed."""
-        for each in self.inputs.values():
-            if each.original is not None:
-                each.array[...] = each.original
-            each.tensor.storage.before_write = ()
 
     def specs(self, returned: list[NkiTensor]) -> tuple[dict[str, TensorSpec], ...]:
         """The inputs and the outputs, under the names that a NEFF gives them."""

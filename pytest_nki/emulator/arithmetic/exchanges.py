@@ -10,7 +10,7 @@ from pytest_nki.emulator.arithmetic.casts import cast, to_float32
 
 def reduced(ufunc: np.ufunc, arrays: Sequence[Array]) -> Array:
     """In the list's order. Floats are combined in float32, and rounded once."""
-    widen = to_float32 if is_float(arrays[0].dtype) else np.asarray
+    widen = to_float32 if is_float(arrays[0].dtype) and arrays[0].itemsize < 4 else np.asarray
     total = widen(arrays[0]).copy()
     for array in arrays[1:]:
         ufunc(total, widen(array), out=total)

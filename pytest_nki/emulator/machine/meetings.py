@@ -6,14 +6,27 @@ Each core meets the same core of the other ranks. The last to arrive computes fo
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
+from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.machine.schedule import Schedule, report_across_ranks
 from pytest_nki.emulator.sanitizers import races
 from pytest_nki.emulator.state.findings import Stop
 from pytest_nki.emulator.state.run import Core, current_core
 
 RankLists = tuple[tuple[int, ...], ...]
+
+
+class Delivery(NamedTuple):
+    """How one destination follows from the members' sources. Only a trace needs this."""
+
+    sources: tuple[int, ...]  # places among the collective's tensors
+    destination: int
+    # From a member's place and all the sources in one stack, to its result; None if it gets none.
+    pick: Callable[[int, Array], Array | None]
+    ufunc: np.ufunc | None = None  # if set, it reduces the last axis of what was picked
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +38,7 @@ class Collective:
     details: dict[str, str]  # such as the operator and the tensors
     # From the members of a list, and what each has brought, to what each takes away.
     combine: Callable[[tuple[int, ...], list[Any]], Sequence[Any]]
+    deliveries: Sequence[Delivery] = ()  # none if the metadata decides
 
     @cached_property
     def list_of(self) -> dict[int, tuple[tuple[int, ...], frozenset[int]]]:

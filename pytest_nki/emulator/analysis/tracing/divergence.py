@@ -130,7 +130,7 @@ class _Search:
         number, at = write
         tape, good = self._run.tape, self._good.tape
         event, other = tape.events[number], self._pairs.get(self._run.call_at(number))
-        passes = good.executions.get((other.key, event.core), []) if other else []
+        passes = good.executions.get((other.key, event.runner), []) if other else []
         if tape.ordinals[number] >= len(passes):
             return None
         theirs = good.events[passes[tape.ordinals[number]]]

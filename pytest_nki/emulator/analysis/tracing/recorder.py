@@ -5,6 +5,7 @@ import functools
 import operator
 import sys
 import weakref
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -12,14 +13,17 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.nesting import named_leaves
+from pytest_nki.core.ranks import argument_name
 from pytest_nki.core.traces import Budget
 from pytest_nki.emulator import dtypes
+from pytest_nki.emulator.analysis.tracing.collectives import Exchanges, Transfer
 from pytest_nki.emulator.analysis.tracing.recipes import Recipe, copying
 from pytest_nki.emulator.analysis.tracing.recording import Recording
 from pytest_nki.emulator.analysis.tracing.tape import Bits, Event, Place, Tape
 from pytest_nki.emulator.api.arguments import Arguments
 from pytest_nki.emulator.machine.allocator import whole_form
 from pytest_nki.emulator.machine.flows import EFFECT
+from pytest_nki.emulator.machine.meetings import Collective
 from pytest_nki.emulator.machine.plans import Plan, Value
 from pytest_nki.emulator.memory.forms import form_of
 from pytest_nki.emulator.memory.registers import Register
@@ -45,6 +49,7 @@ class _Instruction:
         self.results: list[Any] = []  # those that garbage changed
         self.frame: tuple[int, int] = (0, 0)  # identities of the last one's frame and code
         self.frame_offset = 0
+        self.collective: tuple[Collective, Sequence[View]] | None = None
 
 
 class Recorder:
@@ -59,12 +64,16 @@ class Recorder:
         self._latest: dict[Site, tuple[str, tuple[tuple[str, int], ...]]] = {}
         self._bound: dict[str, tuple[int, Any, int]] = {}
         self._messages: dict[int, Place] = {}  # by the identity of their values
+        self._exchanges = Exchanges(self.tape)
 
     @classmethod
-    def attach(cls, run: Run, budget: Budget) -> None:
-        run.recorder = recorder = cls(budget)
-        for core in run.cores:
-            core.observers += (recorder,)
+    def attach(cls, runs: Sequence[Run], budget: Budget) -> None:
+        """The ranks come to share their slots and sites, which then mean the same on all."""
+        recorder, first = cls(budget), runs[0]
+        for run in runs:
+            run.recorder, run.labels, run.sites = recorder, first.labels, first.sites
+            for core in run.cores:
+                core.observers += (recorder,)
 
     def holds(self, storage: Storage) -> None:
         """The storage starts with values."""
@@ -105,6 +114,30 @@ class Recorder:
         self._latest[core.site] = name, self._look_at_frames(core.site, core.part(_Instruction))
         self._copy(core, name, place, target)
 
+    def brings(self, core: Core, collective: Collective, tensors: Sequence[View]) -> None:
+        """The core has read its sources, and is about to meet the other ranks."""
+        current = core.part(_Instruction)
+        current.collective = collective, tensors
+        places = _places(current, tensors, _READ)
+        self._transfer(core, collective.name, self._exchanges.sending(core, collective, places))
+
+    def _received(self, core: Core, current: _Instruction) -> bool:
+        """Whether a collective has just ended that put something into its destinations."""
+        if current.collective is None:
+            return False
+        (collective, tensors), current.collective = current.collective, None
+        transfers = self._exchanges.receiving(core, collective, _places(current, tensors, _WRITTEN))
+        self._transfer(core, collective.name, transfers)
+        return bool(transfers)
+
+    def _transfer(self, core: Core, name: str, transfers: Iterable[Transfer]) -> None:
+        loop_variables = self._look_at_frames(core.site, core.part(_Instruction))
+        for recipe, places in transfers:
+            event = Event(recipe, core.site, core.index, name, places, rank=core.run.rank)
+            event.loop_variables = loop_variables
+            self.tape.events.append(event)
+            self.tape.size += _EVENT_BYTES
+
     def aliased(self, core: Core, slots: tuple[int, int], bytes_of_each: tuple[Any, Any]) -> None:
         """The second tile reads bytes that the first wrote. Each has rows and columns of bytes."""
         labels = [core.run.labels[slot] for slot in slots]
@@ -130,7 +163,7 @@ class Recorder:
 
     def after(self, core: Core, plan: Plan, values: list[Any]) -> None:
         current = core.part(_Instruction)
-        if not core.rehearsing:
+        if not (core.rehearsing or self._received(core, current)):
             recipe = self._recipes.get(plan)
             if recipe is None:
                 recipe = self._recipes[plan] = Recipe.of(plan, values, self._messages)
@@ -142,16 +175,18 @@ class Recorder:
 
     def finish(self, run: Run, returned: Any, arguments: Arguments) -> Recording:
         tape = self.tape
-        tape.labels |= {slot: label for slot, label in enumerate(run.labels) if label}
-        tape.sources = {site: site.source for site in {event.site for event in tape.events}}
-        variable_of = functools.cache(operator.attrgetter("variable"))
-        tape.names = {slot: variable_of(label) for slot, label in tape.labels.items()}
-        for name, leaf in named_leaves(returned, "output"):
+        own = "" if run.rank is None else f"[{run.rank}]"
+        for name, leaf in named_leaves(returned, f"output{own}"):
             if isinstance(leaf, View):
                 tape.outputs[name] = _plain(leaf)
         for name, argument in arguments.inputs.items():
             if argument.written:
-                tape.outputs[f"{name} (written)"] = _plain(argument.tensor)
+                tape.outputs[f"{argument_name(name, run.rank)} (written)"] = _plain(argument.tensor)
+        if not run.rank:
+            tape.labels |= {slot: label for slot, label in enumerate(run.labels) if label}
+            tape.sources = {site: site.source for site in {event.site for event in tape.events}}
+            variable_of = functools.cache(operator.attrgetter("variable"))
+            tape.names = {slot: variable_of(label) for slot, label in tape.labels.items()}
         return Recording(tape)
 
     def _record(
@@ -163,6 +198,7 @@ class Recorder:
             self._latest[site] = plan.name, self._look_at_frames(site, current)
         name, loop_variables = self._latest[site]
         event = Event(recipe, site, core.index, name, places, loop_variables=loop_variables)
+        event.rank = core.run.rank
         for at, operand_at in recipe.views.items():
             operand, written = values[operand_at], at in recipe.writes
             place: Place | None = _plain(operand)
@@ -223,7 +259,9 @@ class Recorder:
     def _copy(self, core: Core, name: str, source: Place, target: Place) -> None:
         recipe = copying(name, source.operand.shape)
         places = {Value(0): source, Value(1): target}
-        self.tape.events.append(Event(recipe, core.site, core.index, name, places))
+        self.tape.events.append(
+            Event(recipe, core.site, core.index, name, places, rank=core.run.rank)
+        )
         self.tape.size += _EVENT_BYTES
 
     def _look_at_frames(self, site: Site, current: _Instruction) -> tuple[tuple[str, int], ...]:
@@ -261,6 +299,10 @@ class Recorder:
 
 def _plain(view: View) -> Place:
     return Place(view.storage.slot, view.form, view.offset, view.form)
+
+
+def _places(current: _Instruction, views: Sequence[View], written: bool) -> list[Place]:
+    return [current.located.get((id(view), written)) or _plain(view) for view in views]
 
 
 def _added_to(core: Core, operand: View, current: _Instruction) -> Place | None:

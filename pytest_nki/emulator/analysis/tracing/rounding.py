@@ -217,7 +217,7 @@ def _loses_digits(event: Event, results: Results, given: Array, held: Array, pla
 def _is_rewritten(tape: Tape, number: int, place: Place) -> bool:
     """Whether another pass of the same call writes the same elements."""
     event = tape.events[number]
-    passes = tape.executions[call_of(event), event.core]
+    passes = tape.executions[call_of(event), event.runner]
     return any(
         each[:3] == place[:3]
         for other in passes

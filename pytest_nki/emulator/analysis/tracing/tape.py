@@ -90,6 +90,12 @@ class Event:
     indices: dict[Value, list[Place]] | None = None  # the tiles that chose the addresses
     registers: list[int] | None = None  # the events that set the registers that it used
     loop_variables: tuple[tuple[str, int], ...] = ()
+    rank: int | None = None  # None in a plain launch
+
+    @property
+    def runner(self) -> tuple[int | None, int]:
+        """Which core of which rank."""
+        return self.rank, self.core
 
     def writes(self) -> Iterator[tuple[Value, Place]]:
         return ((at, self.places[at]) for at in self.recipe.writes if at in self.places)
@@ -143,12 +149,12 @@ class Tape:
         return by_event
 
     @cached_property
-    def executions(self) -> dict[tuple[Any, int], list[int]]:
+    def executions(self) -> dict[tuple[Any, Any], list[int]]:
         """The events of each call on each core."""
-        found: dict[tuple[Any, int], list[int]] = {}
+        found: dict[tuple[Any, Any], list[int]] = {}
         for number, event in enumerate(self.events):
             if event.instruction:
-                found.setdefault((call_of(event), event.core), []).append(number)
+                found.setdefault((call_of(event), event.runner), []).append(number)
         return found
 
     @cached_property
@@ -157,7 +163,7 @@ class Tape:
         seen: Counter[object] = Counter()
         ordinals = []
         for event in self.events:
-            key = call_of(event), event.core
+            key = call_of(event), event.runner
             ordinals.append(seen[key])
             seen[key] += 1
         return ordinals
@@ -184,8 +190,9 @@ class Tape:
             event.core,
             target,
             self.ordinals[number] + 1,
-            len(self.executions[call_of(event), event.core]),
+            len(self.executions[call_of(event), event.runner]),
             dict(event.loop_variables),
+            event.rank,
         )
 
 

@@ -3,13 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.machine.flows import EFFECT, SOURCE, Marked
-from pytest_nki.emulator.machine.meetings import Collective, Meetings, RankLists, join_peer
+from pytest_nki.emulator.machine.meetings import (
+    Collective,
+    Delivery,
+    Meetings,
+    RankLists,
+    join_peer,
+)
 from pytest_nki.emulator.machine.plans import Operand, Value, count_dma, step, write
 from pytest_nki.emulator.memory.shadow import MARK
 from pytest_nki.emulator.memory.storage import SHARED_HBM
@@ -21,6 +27,24 @@ from pytest_nki.emulator.state.run import Core, current_core, current_instructio
 
 # From each member's array to each member's result; None for one that is sent nothing.
 Move = Callable[[Sequence[Array]], Sequence[Array | None]]
+
+
+class Moves(NamedTuple):
+    """What a collective does to one tensor's values, to its marks, and on a trace's tape."""
+
+    values: Move
+    marks: Move
+    pick: Callable[[int, Array], Array | None]
+    ufunc: np.ufunc | None = None
+
+
+def moving(move: Move) -> Moves:
+    return Moves(move, move, lambda place, stack: move(list(stack))[place])
+
+
+class _Visit(NamedTuple):
+    is_paired: bool  # the other core of the rank takes part too
+    tensors: tuple[View, ...]
 
 
 def lists_in(replica_group: Any) -> RankLists:
@@ -58,14 +82,14 @@ class Exchange:
         is_shared = any(each.buffer is SHARED_HBM for each in (*tensors.values(), also) if each)
         highest = max(map(max, collective.lists))
         arrive = partial(_arrive, collective, highest, is_shared, tuple(tensors))
-        self._paired = step(EFFECT, arrive, *(each.live for each in tensors.values()))
+        self._visit = step(EFFECT, arrive, *(each.live for each in tensors.values()))
 
     def meet(self, *brought: Value) -> Value:
         """This rank's share of what ``combine`` gives, or None."""
-        return step(EFFECT, partial(_meet, self._collective), self._paired, *brought)
+        return step(EFFECT, partial(_meet, self._collective), self._visit, *brought)
 
     def leave(self) -> None:
-        step(EFFECT, partial(_rejoin, self._collective.name), self._paired)
+        step(EFFECT, partial(_rejoin, self._collective.name), self._visit)
 
 
 def with_marks(values: Value) -> Value:
@@ -79,25 +103,27 @@ def _paired_with_marks(values: Array, undefined: Undefined = None) -> Marked:
 
 def _arrive(
     collective: Collective, highest: int, is_shared: bool, names: tuple[str, ...], *tensors: View
-) -> bool:
+) -> _Visit:
     core = current_core()
     rules.check_in_world(core, highest)
     rules.check_operands(core, collective, dict(zip(names, tensors, strict=True)))
     has_peer = is_shared and core.run.lnc > 1 and not only_checks(core)
-    return has_peer and join_peer(core, collective.name)
+    return _Visit(has_peer and join_peer(core, collective.name), tensors)
 
 
-def _meet(collective: Collective, paired: bool, *brought: Any) -> Any:
+def _meet(collective: Collective, visit: _Visit, *brought: Any) -> Any:
     core = current_core()
     if only_checks(core):
         return None
+    if core.run.recorder and collective.deliveries and (core.run.rank or 0) in collective.list_of:
+        core.run.recorder.brings(core, collective, visit.tensors)
     share = core.run.part(Meetings).attend(core, collective, brought)
-    _rejoin(collective.name, paired)
+    _rejoin(collective.name, visit)
     return share
 
 
-def _rejoin(name: str, paired: bool) -> None:
-    if paired:
+def _rejoin(name: str, visit: _Visit) -> None:
+    if visit.is_paired:
         join_peer(current_core(), name)
 
 
@@ -107,13 +133,19 @@ def exchange_whole(
     sources: dict[str, Operand],
     destinations: dict[str, Operand],
     bring: Callable[[], list[Value]],
-    moves: Sequence[tuple[Move, Move]],
+    moves: Sequence[Moves],
 ) -> None:
-    """Plan a collective that fills each destination. ``moves`` treat its values and its marks."""
+    """Plan a collective that fills each destination. Each has the same number of sources."""
     details = {"tensors": described(list(sources.values())), **details}
-    collective = Collective(current_instruction(), lists, details, partial(_combine, moves))
+    each = len(sources) // len(destinations)
+    deliveries = [
+        Delivery(tuple(range(at * each, (at + 1) * each)), len(sources) + at, own.pick, own.ufunc)
+        for at, own in enumerate(moves)
+    ]
+    combine = partial(_combine, moves)
+    collective = Collective(current_instruction(), lists, details, combine, deliveries)
     exchange = Exchange(collective, sources | destinations)
-    count_dma(sum(each.size * each.itemsize for each in sources.values()))
+    count_dma(sum(src.size * src.itemsize for src in sources.values()))
     share = exchange.meet(*map(with_marks, bring()))
     for index, dst in enumerate(destinations.values()):
         write(dst, step(SOURCE, partial(_taken, index, dst.numpy_dtype), share))
@@ -121,14 +153,14 @@ def exchange_whole(
 
 
 def _combine(
-    moves: Sequence[tuple[Move, Move]], members: tuple[int, ...], brought: list[tuple[Marked, ...]]
+    moves: Sequence[Moves], members: tuple[int, ...], brought: list[tuple[Marked, ...]]
 ) -> list[tuple[Marked, ...]]:
     by_tensor = []
-    for (move_values, move_marks), pairs in zip(moves, zip(*brought, strict=True), strict=True):
-        values = move_values(list(map(itemgetter(0), pairs)))
+    for own, pairs in zip(moves, zip(*brought, strict=True), strict=True):
+        values = own.values(list(map(itemgetter(0), pairs)))
         marks: Sequence[Undefined] = [None] * len(members)
         if any(undefined is not None for _, undefined in pairs):
-            marks = move_marks([all_marks(*pair) for pair in pairs])
+            marks = own.marks([all_marks(*pair) for pair in pairs])
         by_tensor.append(zip(values, marks, strict=True))
     return list(zip(*by_tensor, strict=True))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic import exchanges
-from pytest_nki.emulator.isa.collectives.exchange import Move, exchange_whole, lists_in
+from pytest_nki.emulator.isa.collectives.exchange import Moves, exchange_whole, lists_in, moving
 from pytest_nki.emulator.machine.flows import ELEMENTWISE
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.meetings import RankLists
@@ -40,7 +40,7 @@ def all_reduce(
     pairs, ufunc = rules.check_tensors(srcs=srcs, dsts=dsts), rules.reduction(op)
     for src, dst in pairs:
         rules.check_shape(_DESTINATION, dst, src.shape)
-    moves = _reducing(exchanges.all_reduce, ufunc)
+    moves = _reducing(exchanges.all_reduce, ufunc, lambda place, stack: stack)
     _plan(pairs, lists_in(replica_group), priority, moves, operator=ufunc.__name__)
 
 
@@ -61,7 +61,9 @@ def reduce_scatter(
         for count in set(map(len, lists)):
             rules.check_parts(src, count)
             rules.check_shape(_DESTINATION, dst, (src.shape[0] // count, *src.shape[1:]))
-    moves = _reducing(exchanges.reduce_scatter, ufunc)
+    moves = _reducing(
+        exchanges.reduce_scatter, ufunc, lambda place, stack: np.split(stack, len(stack), 1)[place]
+    )
     _plan(pairs, lists, priority, moves, operator=ufunc.__name__)
 
 
@@ -82,7 +84,7 @@ def all_gather(
             shape[collective_dim] *= count
             rules.check_shape(_DESTINATION, dst, shape)
     move = partial(exchanges.all_gather, collective_dim)
-    _plan(pairs, lists, priority, (move, move), dimension=f"dimension {collective_dim}")
+    _plan(pairs, lists, priority, moving(move), dimension=f"dimension {collective_dim}")
 
 
 @instruction("dma")
@@ -101,7 +103,7 @@ def all_to_all(
         rules.check_shape(_DESTINATION, dst, src.shape)
         for count in set(map(len, lists)):
             rules.check_parts(src, count)
-    _plan(pairs, lists, priority, (exchanges.all_to_all, exchanges.all_to_all))
+    _plan(pairs, lists, priority, moving(exchanges.all_to_all))
 
 
 @instruction("dma")
@@ -119,7 +121,7 @@ def collective_permute(
     members = tuple(sorted({rank for route in routes for rank in route}))
     sender_to = {target: members.index(source) for source, target in routes}
     move = partial(exchanges.permute, [sender_to.get(rank) for rank in members])
-    _plan(pairs, (members,), priority, (move, move), pairs_of_ranks=f"pairs {sorted(routes)}")
+    _plan(pairs, (members,), priority, moving(move), pairs_of_ranks=f"pairs {sorted(routes)}")
 
 
 @instruction("dma")
@@ -154,16 +156,24 @@ def collective_permute_implicit_reduce(
     _plan_ring(sides, replica_group, channel_ids, priority, rules.reduction(op))
 
 
-def _reducing(move: Callable[..., list[Array]], ufunc: np.ufunc) -> tuple[Move, Move]:
+def _reducing(
+    move: Callable[..., list[Array]], ufunc: np.ufunc, terms: Callable[[int, Array], Array]
+) -> Moves:
     """Garbage in any term spoils the result, and the largest mark stands for it."""
-    return partial(move, ufunc), partial(move, np.maximum)
+    return Moves(
+        partial(move, ufunc), partial(move, np.maximum), partial(_terms_last, terms), ufunc
+    )
+
+
+def _terms_last(terms: Callable[[int, Array], Array], place: int, stack: Array) -> Array:
+    return np.moveaxis(terms(place, stack), 0, -1)
 
 
 def _plan(
     pairs: list[tuple[Operand, ...]],
     lists: RankLists,
     priority: int | None,
-    moves: tuple[Move, Move],
+    moves: Moves,
     **details: str,
 ) -> None:
     rules.check_priority(priority)
@@ -210,8 +220,19 @@ def _plan_ring(
         {label: source for sources in named for label, source in sources.items()},
         destinations,
         lambda: list(map(sent, named)),
-        [(partial(_round_the_ring, channel),) * 2 for channel in channel_ids],
+        [_ring_moves(channel, ufunc) for channel in channel_ids],
     )
+
+
+def _ring_moves(channel: int, ufunc: np.ufunc | None) -> Moves:
+    def senders_terms(place: int, stack: Array) -> Array:
+        count = len(stack) // 2
+        return np.split(stack, count)[exchanges.ring_senders(count, channel)[place]]
+
+    moves = moving(partial(_round_the_ring, channel))
+    if ufunc is None:
+        return moves
+    return moves._replace(pick=partial(_terms_last, senders_terms), ufunc=ufunc)
 
 
 def _round_the_ring(channel: int, arrays: Sequence[Array]) -> list[Array | None]:
