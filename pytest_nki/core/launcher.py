@@ -52,6 +52,9 @@ class Launcher(Protocol):
     def note_mismatch(self, mismatch: Mismatch) -> Any:
         """Remember a mismatch for the artifacts and reports. Gives its ``Producer``, if known."""
 
+    def note_failed_check(self, failure: AssertionError) -> None:
+        """Called just before a comparison raises, in case nobody hears of it."""
+
     def emulated_twin(
         self, output: "np.ndarray[Any, Any]"
     ) -> "Callable[[], np.ndarray[Any, Any]] | None":

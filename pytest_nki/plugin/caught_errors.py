@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile, takewhile
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pytest
 
@@ -20,6 +20,7 @@ from pytest_nki.plugin import handlers
 from pytest_nki.plugin.usage import exception_chain
 
 _TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "unittest")
+_CARRIERS = ("asyncio", "concurrent", "multiprocessing", "threading")
 _MOST_WATCHED = 40  # each holds its frames, and so the arrays in them
 
 
@@ -40,7 +41,7 @@ class Swallowed(NamedTuple):
 class _Watched:
     """An error on its way out; or, with no error, a thread's task that may yet end in one."""
 
-    error: NkiError | None
+    error: NkiError | AssertionError | None
     stack: list[Site]  # innermost first
     future: Any = None  # that of the pool's task, if it is one
 
@@ -52,9 +53,10 @@ class ErrorWatch:
         self._tasks: dict[FrameType, _Watched] = {}
         self.last: NkiError | None = None
 
-    def watch(self, error: NkiError) -> None:
-        """Call this just before raising the error."""
-        self.last = error
+    def watch(self, error: NkiError | AssertionError) -> None:
+        """Call this just before raising a launch's error, or a comparison's."""
+        if isinstance(error, NkiError):
+            self.last = error
         if len(self._watched) >= _MOST_WATCHED:
             older = self._watched[: _MOST_WATCHED // 2]
             swallowed = [each for each in older if self._swallowed(each)]
@@ -63,6 +65,11 @@ class ErrorWatch:
         stack = _stack_from(sys._getframe(1))
         stack = list(dropwhile(lambda site: package_of(site.frame) == "pytest_nki", stack))
         self._watched.append(_Watched(error, stack, _task_in(stack)[1]))
+
+    def blind_catcher(self) -> SourceLine | None:
+        """The line, if any, at which a ``pytest.raises`` will take the last error for any other."""
+        sites = [site for site in self._watched[-1].stack if is_users_frame(site.frame)]
+        return last_line_of_user(site for site in sites if handlers.accepts_any_error(*site))
 
     def watch_thread(self) -> None:
         """In another thread, even a failed assertion reaches nobody unless someone asks."""
@@ -82,9 +89,8 @@ class ErrorWatch:
 
     def host_fault(self) -> NkiError | None:
         """A failure of the host, unless the code that caught it was written for just that."""
-        return next(
-            (each.error for each in self._watched if self._is_unnamed_host_fault(each)), None
-        )
+        faults = (each.error for each in self._watched if self._is_unnamed_host_fault(each))
+        return cast("NkiError | None", next(faults, None))
 
     def link_to_cause(self, raised: BaseException | None) -> None:
         """JAX and torch.compile raise errors of their own, which keep only the text of ours."""
@@ -110,6 +116,9 @@ class ErrorWatch:
         # What wraps the whole test, as a retry does, hides nothing that the test could check.
         if self._hears(catcher) or any(self._is_test_function(site.frame) for site in passed):
             return None
+        # A helper may well try a comparison, and go on to a looser one.
+        if isinstance(error, AssertionError) and package_of(catcher.frame) not in _CARRIERS:
+            return None
         code = catcher.frame.f_code
         by = f"{display_path(code.co_filename)} in {code.co_name}"
         outcome = error
@@ -120,6 +129,8 @@ class ErrorWatch:
             by = "a future that nobody read"
         elif package_of(catcher.frame) == "threading":
             by = "a thread"
+        elif package_of(catcher.frame) in _CARRIERS:
+            by = "a task that nobody read"
         if (again := _raised_again(outcome, passed)) and self._hears(again):
             return None
         return Swallowed(error or outcome, by, last_line_of_user(reversed(passed)))
@@ -132,7 +143,7 @@ class ErrorWatch:
         )
 
     def _is_unnamed_host_fault(self, watched: _Watched) -> bool:
-        if watched.error is None or not is_host_fault(watched.error):
+        if not isinstance(watched.error, NkiError) or not is_host_fault(watched.error):
             return False
         sites = [site for site in watched.stack if is_users_frame(site.frame)]
         parameters = getattr(getattr(self._item, "callspec", None), "params", {})

@@ -137,7 +137,7 @@ def pytest_runtest_makereport(
         del item.stash[keys.PHASE]
         phase.finish(report)
         if report.when == "teardown":
-            item.stash[keys.TEST].has_ended = True
+            item.stash[keys.TEST].end()
             del item.stash[keys.TEST]
     return report
 

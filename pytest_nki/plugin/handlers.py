@@ -18,7 +18,7 @@ def code_of(function: Any) -> CodeType | None:
     return getattr(inspect.unwrap(function), "__code__", None)
 
 
-def raises_blocks_around(frame: FrameType, line: int) -> Iterator[ast.expr]:
+def raises_blocks_around(frame: FrameType, line: int) -> Iterator[ast.withitem]:
     """Each ``with pytest.raises(...)``, however it is spelled, whose body holds the line."""
     for node in _nodes_around(frame.f_code, line):
         if isinstance(node, ast.With):
@@ -28,7 +28,7 @@ def raises_blocks_around(frame: FrameType, line: int) -> Iterator[ast.expr]:
                 maker = value if hasattr(value, "__name__") else type(value)
                 package = str(getattr(maker, "__module__", "")).partition(".")[0]
                 if package in _MAKERS_OF_RAISES and "raises" in maker.__name__.lower():
-                    yield manager
+                    yield item
 
 
 def is_prepared_for(
@@ -38,13 +38,23 @@ def is_prepared_for(
     texts = [each for each in parameters if isinstance(each, str)]
     for frame, line in sites:
         for block in raises_blocks_around(frame, line):
-            given = [*block.args, *block.keywords] if isinstance(block, ast.Call) else []
+            given = _arguments_of(block)
             if len(given) > 1 and _value_of(given[0], frame) is NkiSetupError:
                 return True
         for function in _nodes_around(frame.f_code, line):
             if isinstance(function, _Function):
                 texts += _strings_in(function)
     return bool(error.code) and any(str(error.code) in text for text in texts)
+
+
+def accepts_any_error(frame: FrameType, line: int) -> bool:
+    """Whether the line is in a ``pytest.raises(NkiError)`` that looks no closer at its catch."""
+    return any(
+        block.optional_vars is None
+        and len(given := _arguments_of(block)) == 1
+        and any(_value_of(given[0], frame) is kind for kind in (NkiError, Exception, BaseException))
+        for block in raises_blocks_around(frame, line)
+    )
 
 
 def asks_futures_for_errors(function: Any) -> bool:
@@ -59,6 +69,11 @@ def asks_futures_for_errors(function: Any) -> bool:
         if isinstance(definition, _Function)
         for node in ast.walk(definition)
     )
+
+
+def _arguments_of(block: ast.withitem) -> list[ast.AST]:
+    call = block.context_expr
+    return [*call.args, *call.keywords] if isinstance(call, ast.Call) else []
 
 
 def _strings_in(function: _Function) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import pytest
 
@@ -17,7 +18,7 @@ from pytest_nki.core.settings import LaunchOptions
 from pytest_nki.core.text import printable
 from pytest_nki.core.waivers import Waived
 from pytest_nki.plugin.applied_markers import AppliedMarkers, MarkerList, apply_markers
-from pytest_nki.plugin.caught_errors import ErrorWatch
+from pytest_nki.plugin.caught_errors import ErrorWatch, is_host_fault
 from pytest_nki.plugin.device_matrix import device_asked_by, row_name
 from pytest_nki.plugin.launch_log import LaunchLog
 from pytest_nki.plugin.run_state import RunState
@@ -41,16 +42,26 @@ class ItemState(Watcher):
         name = row_name(item, device.name)
         self.record = TestRecord(item.nodeid, name, device.name, device.backend)
         self.log = LaunchLog(run, item, self.record.launches)
-        self.caller = Caller(run.runner, device, self.log.last_folder, self)
+        self._folder = self.log.last_folder
         self.errors = ErrorWatch(item)
         self.updates: list[Callable[[], None]] = []  # what --nki-update writes if the test holds
         self.cause: Diagnostic | None = None
         self.expectation_met = False
-        self.has_ended = False
+        self._has_ended = False
         self.has_failed = False  # also under xfail, but not by the fault that a marker expects
         self._left_out_of_matrix = asked is None and len(run.device_names) > 1
         self._marker_list = MarkerList(item)
         self._markers: AppliedMarkers | None = None
+
+    @cached_property
+    def caller(self) -> Caller:
+        return Caller(self.run.runner, self.device, self._folder, self)
+
+    def end(self) -> None:
+        """The caller refers back to this, and such a cycle would keep the test's arrays alive."""
+        self._has_ended = True
+        self.errors.last = None
+        vars(self).pop("caller", None)
 
     @property
     def markers(self) -> AppliedMarkers:
@@ -106,7 +117,9 @@ class ItemState(Watcher):
     def note_error(self, error: NkiError, result: LaunchResult) -> None:
         self.remember(*error.diagnostics)
         self.errors.watch(error)
-        if self.has_ended:
+        if error.phase == "setup":
+            self._warn_if_caught_blindly(error)
+        if self._has_ended:
             self.run.late_failures.append(
                 f"{self.item.nodeid} made a launch after it had ended, which failed: "
                 + error.diagnostics[0].headline
@@ -114,6 +127,22 @@ class ItemState(Watcher):
         option = self.item.config.getoption
         if result.exception is not None and (option("usepdb", False) or option("fulltrace")):
             error.__traceback__ = result.exception.__traceback__
+
+    def _warn_if_caught_blindly(self, error: NkiError) -> None:
+        __tracebackhide__ = True
+        if not is_host_fault(error) and (where := self.errors.blind_catcher()):
+            finding = Diagnostic.of(
+                "weak-check",
+                f"pytest.raises accepts {error.code}, though that is no verdict on the kernel",
+                location=where,
+                evidence=[error.diagnostics[0].message],
+                help="narrow it with match=, or with a class such as NkiCompileError",
+                severity="warning",
+            )
+            self.caller.warn(finding)
+
+    def note_failed_check(self, failure: AssertionError) -> None:
+        self.errors.watch(failure)
 
     def note_warning(self, diagnostic: Diagnostic) -> None:
         self.remember(diagnostic)
@@ -123,7 +152,6 @@ class ItemState(Watcher):
             self.record.waived.append(finding)
 
     def note_mismatch(self, mismatch: Mismatch) -> Producer | None:
-        self.errors.watch_thread()
         source = self.log.recorder.note_mismatch(mismatch)
         self.record.mismatches.append(mismatch.record)
         del self.record.mismatches[:-_MOST_FINDINGS]

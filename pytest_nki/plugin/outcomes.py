@@ -137,6 +137,11 @@ class PhaseOutcome:
         if state.updates and (state.has_failed or raised):
             state.notice("--nki-update stored nothing for the tests that failed")
             return None
+        required = state.settings.require
+        ran_on = {each.backend for each in state.record.launches if each.executed}
+        if state.updates and required and ran_on - {required}:
+            state.notice(f"--nki-update stored nothing that did not run on {required}")
+            return None
         try:
             for write in state.updates:
                 write()
@@ -173,9 +178,11 @@ class PhaseOutcome:
     def _judge(self) -> _Verdict | None:
         """None leaves pytest's own outcome."""
         state, raised, error = self._state, self._raised, self._error
-        if state.markers.mistake and isinstance(raised, pytest.fail.Exception):
-            return _Verdict("failed", state.markers.mistake, beats_xfail=True)
-        expectations = state.markers.expectations
+        markers = state.markers
+        if markers.mistake and isinstance(raised, pytest.fail.Exception):
+            return _Verdict("failed", markers.mistake, beats_xfail=True)
+        if not (expectations := markers.expectations) and self._host_fault is None:
+            return None
         if self._call.when == "teardown" or state.item.config.getoption("runxfail", False):
             expectations = []
         failures = [error, *filter(None, (self._hidden, self._host_fault))]

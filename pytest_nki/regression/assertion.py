@@ -47,6 +47,8 @@ def enforce(comparison: Comparison, footer: str = "") -> None:
 
     failure = AssertionError(failure_text(comparison, footer, launcher))
     vars(failure)[_ONLY_VALUES_DIFFER] = not comparison.misfits
+    if launcher:
+        launcher.note_failed_check(failure)
     raise failure
 
 

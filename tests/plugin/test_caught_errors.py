@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from pytest import raises as must_raise
 from kernels import *
+from pytest_nki import assert_close
 
 def beside_the_name(config):
     try:
@@ -51,6 +52,10 @@ def refused_by_numpy():
 
 def refused_by_call():
     pytest.raises(Exception, gather, TABLE, BAD)
+
+def is_close(one, other):
+    with contextlib.suppress(AssertionError):
+        return assert_close(one, other) is None
 
 def translated():
     try:
@@ -100,9 +105,15 @@ def test_what_the_test_never_hears_of_fails_it(project):
         def test_other_thread(elsewhere, work):
             elsewhere(work)
 
-        def test_gathered():
+        @pytest.mark.parametrize("work", [fault, mismatch])
+        def test_unread_async_result(work):
+            with ThreadPool(1) as pool:
+                pool.apply_async(work).wait()
+
+        @pytest.mark.parametrize("work", [fault, mismatch])
+        def test_gathered(work):
             async def launch():
-                fault()
+                work()
             async def main():
                 await asyncio.gather(launch(), return_exceptions=True)
             asyncio.run(main())
@@ -120,11 +131,11 @@ def test_what_the_test_never_hears_of_fails_it(project):
             too_tall(TABLE)
     """
     result = project(IMPORTS + tests)
-    result.assert_outcomes(failed=18)
+    result.assert_outcomes(failed=21)
     result.stdout.fnmatch_lines(["*swallowed-error: a future that nobody read swallowed*"])
     result.stdout.fnmatch_lines(["*in suppressed swallowed*", "*--> helpers.py:* in suppressed"])
     project(IMPORTS + tests, "-o", "nki_allow=swallowed-error").assert_outcomes(
-        passed=17, xfailed=1
+        passed=20, xfailed=1
     )
 
 
@@ -155,6 +166,15 @@ def test_what_the_test_hears_of_does_not(project):
             with pytest.raises(NkiError):
                 asyncio.run(asyncio.to_thread(gather, TABLE, BAD))
 
+        def test_awaited_mismatch():
+            async def compare():
+                assert_close(TABLE, TABLE + 1)
+            with pytest.raises(AssertionError):
+                asyncio.run(compare())
+
+        def test_a_helper_may_try_a_comparison():
+            assert not helpers.is_close(TABLE, TABLE + 1)
+
         def test_clean_threads():
             with ThreadPoolExecutor() as pool:
                 pool.map(scale, [TABLE] * 3)
@@ -163,7 +183,7 @@ def test_what_the_test_hears_of_does_not(project):
         def test_expected():
             helpers.suppressed()
     """
-    project(IMPORTS + tests).assert_outcomes(passed=12, xfailed=1)
+    project(IMPORTS + tests).assert_outcomes(passed=14, xfailed=1)
 
 
 def test_a_launch_that_outlives_its_test_fails_it(project):
@@ -200,6 +220,25 @@ def test_a_launch_that_starts_after_its_test_fails_the_run(project, options):
     result = project(IMPORTS + tests, *options)
     assert result.ret == 1
     result.stdout.fnmatch_lines(["test_it.py::test_first made a launch after*NRT_EXEC_OOB*"])
+
+
+def test_a_bare_raises_that_catches_a_mistake_in_the_call_warns(project):
+    result = project("""
+        @pytest.mark.parametrize("arguments", [(TABLE.astype(float), BAD), (TABLE,)])
+        def test_warns(nki_run, arguments):
+            with pytest.raises(NkiError):
+                nki_run(gather, *arguments)
+
+        def test_means_it(nki_run):
+            with pytest.raises(NkiError, match="rows"):
+                nki_run(gather, TABLE)
+            with pytest.raises(NkiSetupError):
+                nki_run(gather, TABLE)
+            with pytest.raises(NkiError):
+                nki_run(gather, TABLE, BAD)
+    """)
+    result.assert_outcomes(passed=3, warnings=2)
+    result.stdout.fnmatch_lines(["*test_it.py:8: *weak-check: pytest.raises accepts bad-argument*"])
 
 
 BROKEN = """

@@ -72,13 +72,13 @@ def test_a_replay_with_another_fault_is_not_called_reproduced(project, pytester,
     assert capsys.readouterr().out.endswith("replay: fails, but in another way\n")
 
 
-def test_expected_faults_do_not_hold_on_to_their_arrays(project):
+def test_ended_tests_do_not_hold_on_to_their_arrays(project):
     tests = """
         import gc, weakref
         from pytest_nki.plugin import states
 
         states._MOST_GARBAGE = 4 * 1024**2
-        tables = []
+        tables, callers = [], []
 
         @pytest.fixture(autouse=True, scope="module")
         def no_automatic_collection():
@@ -93,8 +93,15 @@ def test_expected_faults_do_not_hold_on_to_their_arrays(project):
             tables.append(weakref.ref(table))
             gather(table, BAD + 2**20)
 
+        def test_passes():
+            from pytest_nki.core.launcher import current_launcher
+
+            gather(TABLE, GOOD)
+            callers.append(weakref.ref(current_launcher().launch.__self__))
+
         def test_memory():
+            assert callers[0]() is None
             assert sum(table() is not None for table in tables) <= 2
     """
     # In this process, pytester's own record of the hooks would hold every traceback.
-    project(tests, subprocess=True).assert_outcomes(xfailed=6, passed=1)
+    project(tests, subprocess=True).assert_outcomes(xfailed=6, passed=2)

@@ -99,3 +99,9 @@ def test_comparing_nothing_but_nan_warns(project):
     for result in (project.update(), project.run()):
         result.assert_outcomes(passed=3, warnings=2)
         result.stdout.fnmatch_lines(["*weak-check: output[[]1] is NaN throughout*"])
+
+
+def test_what_ran_on_another_back_end_than_is_required_is_not_stored(project):
+    project.write(f"def test_it(nki_golden, nki_benchmark): {STORE}")
+    assert project.update("--nki-require=neuron").ret == 1
+    assert stored(project) == []
