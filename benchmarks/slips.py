@@ -5,7 +5,9 @@ outputs change. nki-library's kernels are included if NKI_LIBRARY_CHECKOUT names
 """
 
 import ast
+import contextlib
 import functools
+import io
 import os
 import random
 import sys
@@ -89,7 +91,8 @@ def _verdicts(case: Case) -> Iterator[bool]:
     )
 
     def run(alteration: Alteration | None) -> Any:
-        return emulate_here(replace(launch, settings=Settings(alteration=alteration)))
+        with contextlib.redirect_stdout(io.StringIO()):
+            return emulate_here(replace(launch, settings=Settings(alteration=alteration)))
 
     good = run(None).recording
     slips = [each for each in run(Alteration()).sightings if each.exposure == "active"]

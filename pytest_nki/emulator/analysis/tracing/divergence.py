@@ -22,6 +22,7 @@ from pytest_nki.emulator.analysis.tracing.tape import Place
 from pytest_nki.emulator.machine.plans import Value
 
 _MOST_COMPARED = 64  # steps, besides the first of each call
+_ALL = np.ones((), bool)
 _JUMP = 16  # times the noise so far
 
 
@@ -192,7 +193,8 @@ class _Search:
                 unjudged = unjudged or write
                 continue
             error = relative_error(ours[write], theirs[other])
-            if not error <= max(last_bits_of(ours[write].dtype), _JUMP * noise):
+            # With no error at all, it is left for having put its values in the wrong place.
+            if not 0 < error <= max(last_bits_of(ours[write].dtype), _JUMP * noise):
                 return unjudged or write
             noise, unjudged = max(noise, error), None
         return left[0]
@@ -216,36 +218,27 @@ class _Search:
         """A step that fed the counterpart, or else the outputs, and that this run lacks."""
         run, good, budget = self._run, self._good, self._budget
         event = run.tape.events[write[0]]
-        operands = [(place, np.ones((), bool)) for place in event.reads()]
+        operands = [(place, _ALL) for place in event.reads()]
         given = {run.digests[each] for each in _direct_sources(run, operands, budget, write[0])}
         if counterpart:
             before = counterpart[0]
-            wanted = [(place, np.ones((), bool)) for place in good.tape.events[before].reads()]
+            wanted = [(place, _ALL) for place in good.tape.events[before].reads()]
         else:
             before = len(good.tape.events)
-            wanted = [
-                (
-                    place,
-                    mask
-                    if (mask := differing[name]).shape == place.operand.shape
-                    else np.ones((), bool),
-                )
-                for name, place in good.tape.outputs.items()
-                if name in differing
-            ]
+            outputs = [(good.tape.outputs.get(name), mask) for name, mask in differing.items()]
+            wanted = [(at, mask) for at, mask in outputs if at and at.operand.shape == mask.shape]
         ours = {other: call for call, other in self._pairs.items()}
         lacking: list[Write] = []
 
         def follow(number: int, at: Value, mask: Array) -> Array | None:
-            digest, call = good.digests.get((number, at)), None
+            digest = good.digests.get((number, at))
             if digest is None:
                 return mask
             if digest in given:
                 return None
-            call = ours.get(good.call_at(number))
-            if call is None or (
-                digest not in run.made and len(call.writes) < len(good.call_at(number).writes)
-            ):
+            theirs = good.call_at(number)
+            is_shorter = theirs in ours and len(ours[theirs].writes) < len(theirs.writes)
+            if theirs not in ours or (is_shorter and digest not in run.made):
                 lacking.append((number, at))
                 return None
             return None if digest in run.made else mask
