@@ -21,6 +21,11 @@ class Device:
     psum_bytes: int = 16 * _KIB
     backend: str = "emulator"
 
+    @property
+    def usable_sbuf_bytes(self) -> int:
+        """What the compiler leaves to a kernel: ``nl.tile_size.sbuf_fmax_bytes``."""
+        return self.sbuf_bytes - 16 * _KIB - (8 if self.generation >= 3 else 0)
+
     def __str__(self) -> str:
         return self.name
 

@@ -25,7 +25,9 @@ from pytest_nki.emulator.machine.watchdog import TimeUp, Watchdog
 from pytest_nki.emulator.rules.collectives import check_untouched
 from pytest_nki.emulator.sanitizers import overlap, races
 from pytest_nki.emulator.sanitizers.definedness import Origins
+from pytest_nki.emulator.sanitizers.lockstep import check_same_loops
 from pytest_nki.emulator.sanitizers.outputs import check_output
+from pytest_nki.emulator.sanitizers.scratch import check_scratch
 from pytest_nki.emulator.state.findings import Stop, ranked_findings, waived_findings
 from pytest_nki.emulator.state.history import freeze_history, history_of
 from pytest_nki.emulator.state.run import Core, Run, running_core
@@ -244,6 +246,8 @@ class _Rank:
         run, result = self.run, self._result
         returned = self._returned[0]
         tensors = returned_tensors(core, returned)
+        check_scratch(core, tensors)
+        check_same_loops(run)
         result.input_specs, result.output_specs = self.arguments.specs(tensors)
         if isinstance(returned, tuple | list):
             result.returned_slots = [isinstance(item, NkiTensor) for item in returned]

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.memory.storage import SBUF, Label, MemoryRegion
-from pytest_nki.emulator.sanitizers.capacity import quadrant_share
+from pytest_nki.emulator.sanitizers.capacity import capacity_of, quadrant_share
 from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import Core
 
@@ -22,7 +22,7 @@ def peak_bytes(core: Core, buffer: MemoryRegion) -> int:
 
 
 def spills(core: Core) -> bool:
-    capacity = core.device.sbuf_bytes
+    capacity = capacity_of(core, SBUF)
     if core.allocated_bytes <= capacity:
         return False
     peak, live = _peak(core, _sizes(core, SBUF, stacked=True))
@@ -32,7 +32,7 @@ def spills(core: Core) -> bool:
 def check_pressure(core: Core) -> None:
     if not spills(core):
         return
-    capacity, sizes = core.device.sbuf_bytes, _sizes(core, SBUF, stacked=True)
+    capacity, sizes = capacity_of(core, SBUF), _sizes(core, SBUF, stacked=True)
     peak, live = _peak(core, sizes)
     totals: Counter[Label] = Counter()
     copies: Counter[Label] = Counter()

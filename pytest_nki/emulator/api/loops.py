@@ -59,7 +59,9 @@ def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[Virtu
     __tracebackhide__ = True
     help = "make the body a function, and call nl.fori_loop(start, stop, body)"
     refused_in(releases.NO_PYTHON_LOOP_ON_REGISTER, "nl.dynamic_range", help)
-    return _counters(_steps(start, stop, step), partial(VirtualRegister, frozen=True))
+    return _counters(
+        _steps(start, stop, step), partial(VirtualRegister, frozen=True), is_function=False
+    )
 
 
 def fori_loop(
@@ -90,7 +92,7 @@ def while_loop(init: Any, body_fun: Callable[[Any], Any]) -> None:
     if isinstance(init, bool):
         refused_in(releases.NO_BOOL_AS_CONDITION, "a bool as the condition of while_loop", "use 1")
     condition = _value(init, "a loop condition")
-    with dynamic_body(core, runs=condition != 0) as passes:
+    with dynamic_body(core, runs=condition != 0, is_function=True) as passes:
         while True:
             passes.begin_pass()
             following = body_fun(
@@ -168,9 +170,11 @@ def _value(source: Any, what: str) -> int:
     return whole_number(source, f"{what} that is not a register")
 
 
-def _counters(steps: range, kind: Callable[[int], VirtualRegister]) -> Iterator[VirtualRegister]:
+def _counters(
+    steps: range, kind: Callable[[int], VirtualRegister], is_function: bool = True
+) -> Iterator[VirtualRegister]:
     core = current_core()
-    with dynamic_body(core, runs=bool(steps)) as passes:
+    with dynamic_body(core, runs=bool(steps), is_function=is_function) as passes:
         for value in steps or (steps.start,):
             passes.begin_pass()
             yield _holding(core, kind, value)

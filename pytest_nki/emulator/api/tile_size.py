@@ -9,8 +9,6 @@ from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM_BANK_BYTES
 
 __all__ = ["tile_size"]
 
-_RESERVED_SBUF_BYTES = {2: 16384, 3: 16392, 4: 16392}
-
 
 class _TileSize:
     pmax = PARTITIONS
@@ -32,8 +30,7 @@ class _TileSize:
 
     @property
     def sbuf_fmax_bytes(self) -> int:
-        device = target_device()
-        return device.sbuf_bytes - _RESERVED_SBUF_BYTES[device.generation]
+        return target_device().usable_sbuf_bytes
 
     @property
     def sbuf_fmax(self) -> int:

@@ -12,7 +12,7 @@ from pytest_nki.emulator.memory.forms import Form, form_of, home_of
 from pytest_nki.emulator.memory.layout import row_major
 from pytest_nki.emulator.memory.storage import SHARED_HBM, Label, Storage
 from pytest_nki.emulator.memory.view import View
-from pytest_nki.emulator.sanitizers import capacity, nans, overlap, races
+from pytest_nki.emulator.sanitizers import capacity, loop_edges, nans, overlap, races, scratch
 from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
 from pytest_nki.emulator.state.run import Core
 from pytest_nki.emulator.state.sites import Site
@@ -72,6 +72,8 @@ def new_tile(core: Core, request: TileRequest) -> Any:
     if request.is_watched:
         storage.before_read = storage.before_write = request.on_access
         storage.after_write = request.after_write
+    if core.dynamic_loops:
+        loop_edges.watch_new_tile(core, storage)
     labels.append(request.label)
     core.allocated_bytes += request.row_bytes
     return tile
@@ -97,7 +99,9 @@ def placed_tile(core: Core, request: TileRequest, address: tuple[int, int]) -> A
 def in_hbm(core: Core, label: Label) -> Any:
     programs = prod(core.grid)
     if programs == 1 or label.buffer is not SHARED_HBM:
-        return _watched(core, label, capacity.hbm_memory(core, label), UNWRITTEN)
+        tensor = _watched(core, label, capacity.hbm_memory(core, label), UNWRITTEN)
+        tensor.storage.before_read += scratch.watchers(core, label)
+        return tensor
     shared = core.run.part(_SharedTensors)
     kind = label.name, label.shape, label.dtype.name
     shared.made[core.program, kind] += 1

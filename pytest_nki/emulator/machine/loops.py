@@ -1,7 +1,7 @@
 """What it means to be inside a dynamic loop, and the registers that kernels loop on."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from numbers import Number
 from typing import NoReturn
 
@@ -62,10 +62,14 @@ class VirtualRegister(Register):
         )
 
 
-@contextmanager
-def dynamic_body(core: Core, runs: bool) -> Iterator[LoopPasses]:
+def dynamic_body(core: Core, runs: bool, is_function: bool) -> AbstractContextManager[LoopPasses]:
     """The compiler sees a body even if it never runs, so such a body is rehearsed once."""
-    passes = LoopPasses(core)
+    # Made here, since inside a context manager the nearest foreign frame is contextlib's.
+    return _running(core, LoopPasses(core, is_function), runs)
+
+
+@contextmanager
+def _running(core: Core, passes: LoopPasses, runs: bool) -> Iterator[LoopPasses]:
     was_rehearsing = core.rehearsing
     core.rehearsing = was_rehearsing or not runs
     core.dynamic_loops += 1

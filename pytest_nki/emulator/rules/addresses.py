@@ -66,8 +66,8 @@ def _check_rows(name: str, tensor: Operand) -> None:
 def _check_narrow_offset(view: View, undefined: object = None) -> None:
     offset = view.dynamic
     assert isinstance(offset, ScalarOffset)
-    dtype = getattr(offset.source, "dtype", None)
-    if getattr(dtype, "itemsize", 4) == 8:
+    source = offset.source
+    if source.itemsize == 8 if isinstance(source, View) else source.is_wide:
         return
     if (distance := int(offset.resolve(view).indices) * offset.step_bytes) >= _ADDRESS_SPACE:
         warn(

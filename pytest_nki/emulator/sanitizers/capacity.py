@@ -33,7 +33,10 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def capacity_of(core: Core, buffer: MemoryRegion) -> int:
-    return core.device.sbuf_bytes if buffer is SBUF else core.device.psum_bytes
+    if buffer is not SBUF:
+        return core.device.psum_bytes
+    # The legacy compiler's messages count the whole partition.
+    return core.device.sbuf_bytes if core.legacy else core.device.usable_sbuf_bytes
 
 
 def quadrant_share(label: Label) -> float:

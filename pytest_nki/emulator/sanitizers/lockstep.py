@@ -1,12 +1,12 @@
 """What the two cores of LNC 2 must agree on: their dynamic loops, and their constants."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from hashlib import blake2b
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.text import plural
 from pytest_nki.emulator.state.findings import report
-from pytest_nki.emulator.state.run import Core
+from pytest_nki.emulator.state.run import Core, Run
 from pytest_nki.emulator.state.sites import Site
 
 
@@ -15,6 +15,31 @@ class _Visits:
 
     def __init__(self) -> None:
         self.found: defaultdict[tuple[int, Site], list[object]] = defaultdict(list)
+
+
+class _Loops(list[Site]):
+    """The dynamic loops that the compiler would find in one core's program."""
+
+
+def note_loop(core: Core, site: Site) -> None:
+    if core.run.lnc > 1:
+        core.part(_Loops).append(site)
+
+
+def check_same_loops(run: Run) -> None:
+    """Source: three projects' reports of NCC_IXGM002, which compares the cores' basic blocks."""
+    if run.lnc == 1 or run.skipped_code or run.faulted:
+        return
+    counts = [len(core.part(_Loops)) for core in run.cores]
+    fewer, more = sorted((Counter(core.part(_Loops)) for core in run.cores), key=Counter.total)
+    if counts[0] != counts[1]:
+        report(
+            "deadlock",
+            "only one core has this dynamic loop, but the compiler needs the same loops on both",
+            "make both cores run the loop equally often, and mask the work of one",
+            evidence=[f"core 0 has {plural(counts[0], 'dynamic loop')}, and core 1 {counts[1]}"],
+            site=next(iter(more - fewer)),
+        )
 
 
 def check_trips(core: Core, site: Site, trips: int) -> None:

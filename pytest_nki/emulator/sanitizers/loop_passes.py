@@ -12,7 +12,8 @@ from typing import Any
 
 from pytest_nki.emulator.arithmetic.operators import operator_of
 from pytest_nki.emulator.memory.view import View
-from pytest_nki.emulator.sanitizers.lockstep import check_trips
+from pytest_nki.emulator.sanitizers.lockstep import check_trips, note_loop
+from pytest_nki.emulator.sanitizers.loop_edges import LoopEdges, is_being_traced
 from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import Call, Core
 from pytest_nki.emulator.state.sites import Site
@@ -41,15 +42,19 @@ class _Pass:
 class LoopPasses:
     """One run of a dynamic loop."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, body_is_function: bool = False) -> None:
         self._core = core
         self._site = core.here()
         self._outside = next((each for each in core.observers if isinstance(each, _Pass)), None)
         self._recorded: list[_Pass] = []
         self._passes = self._trips = 0
+        self._edges = LoopEdges(core, self._site, body_is_function)
+        if is_being_traced(core):
+            note_loop(core, self._site)
 
     def begin_pass(self) -> None:
         core = self._core
+        self._edges.begin_pass(core)
         self._passes += 1
         self._trips += not core.rehearsing
         if self._passes <= 2:
@@ -70,6 +75,7 @@ class LoopPasses:
         check_trips(self._core, self._site, self._trips)
 
     def leave(self) -> None:
+        self._edges.leave(self._core)
         outside = self._outside
         self._observe(outside)
         if outside is not None:

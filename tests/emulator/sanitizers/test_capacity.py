@@ -22,9 +22,9 @@ def codes(kernel, *args, **options):
 @pytest.mark.parametrize(
     ("device", "buffer", "size"),
     [
-        ("inf2", nl.sbuf, 192 * KIB),
-        ("trn2", nl.sbuf, 224 * KIB),
-        ("trn3", nl.sbuf, 256 * KIB),
+        ("inf2", nl.sbuf, 176 * KIB),
+        ("trn2", nl.sbuf, 208 * KIB - 8),
+        ("trn3", nl.sbuf, 240 * KIB - 8),
         ("trn3", nl.psum, 16 * KIB),
     ],
 )
@@ -46,24 +46,24 @@ def test_the_operands_of_one_instruction_must_fit_together():
         nisa.tensor_copy(second[:, :1], first[:, :1])
         return store(second[:, :1])
 
-    assert codes(kernel, 112 * KIB, 128) == []
-    assert codes(kernel, 113 * KIB, 64) == []  # one can lie above the other
-    diagnostic = failure(kernel, 113 * KIB, 128)
+    assert codes(kernel, 103 * KIB, 128) == []
+    assert codes(kernel, 104 * KIB, 64) == []  # one can lie above the other
+    diagnostic = failure(kernel, 104 * KIB, 128)
     assert diagnostic.code == "sbuf-overflow"
     assert "tensor_copy" in line_of(diagnostic)
 
 
 def test_a_live_set_over_capacity_warns_with_the_largest_tiles():
     def all_at_once():
-        tiles = [filled(20 * KIB) for _ in range(12)]
+        tiles = [filled(20 * KIB) for _ in range(11)]
         return [store(tile[:, :1]) for tile in tiles]
 
     def one_by_one():
-        return [store(filled(20 * KIB)[:, :1]) for _ in range(12)]
+        return [store(filled(20 * KIB)[:, :1]) for _ in range(11)]
 
     [warning] = launch(all_at_once).diagnostics
     assert (warning.code, warning.severity) == ("sbuf-pressure", "warning")
-    assert warning.evidence[0].startswith("245,760 bytes: 12 x `tile` (uint8[128, 20480])")
+    assert warning.evidence[0].startswith("225,280 bytes: 11 x `tile` (uint8[128, 20480])")
     assert codes(one_by_one) == []
     assert codes(all_at_once, device="trn3") == []
     assert codes(all_at_once, allow=["sbuf-pressure"]) == []

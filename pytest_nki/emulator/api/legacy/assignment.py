@@ -12,6 +12,7 @@ import numpy as np
 
 from pytest_nki.emulator.api.legacy.broadcasting import paired, places_in
 from pytest_nki.emulator.api.legacy.language.elementwise import function_named
+from pytest_nki.emulator.api.legacy.parallel_loops import note_write
 from pytest_nki.emulator.api.legacy.regions import (
     NOTHING,
     Region,
@@ -59,10 +60,16 @@ class LoopReduction:
         # Source: published kernels that ran on devices, and reduce into a tile that nothing wrote.
         if total.dynamic is None and np.all(marks_of(total.storage.undefined, total) == UNWRITTEN):
             assign(
-                total, function_named("copy")(x, dtype=self.dtype or total.dtype, mask=self.mask)
+                total,
+                function_named("copy")(x, dtype=self.dtype or total.dtype, mask=self.mask),
+                is_reduction=True,
             )
             return
-        assign(total, self.function(total, x, dtype=self.dtype or total.dtype, mask=self.mask))
+        assign(
+            total,
+            self.function(total, x, dtype=self.dtype or total.dtype, mask=self.mask),
+            is_reduction=True,
+        )
 
     def __repr__(self) -> str:
         return "the result of nl.loop_reduce"
@@ -72,13 +79,14 @@ class _Updated:
     view: NkiTensor | None = None
 
 
-def assign(target: Any, value: Any) -> None:
+def assign(target: Any, value: Any, is_reduction: bool = False) -> None:
     __tracebackhide__ = True
     target = tile_argument("the target of an assignment", target)
     if isinstance(value, LoopReduction):
         value.apply_to(target)
     elif not isinstance(value, NkiTensor):
         fill_with(target_part(target, None), tile_or_number("the assigned value", value))
+        note_write(target)
     elif not _is_write_back(target, value):
         latest = latest_if(value)
         dst, src = paired(target, value)
@@ -92,6 +100,8 @@ def assign(target: Any, value: Any) -> None:
             redirect(value, dst, src)
         else:
             tensor_copy(dst, src)
+        if region is None and not is_reduction:
+            note_write(dst)
 
 
 def _is_write_back(target: NkiTensor, value: NkiTensor) -> bool:

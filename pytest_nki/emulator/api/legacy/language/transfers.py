@@ -8,6 +8,7 @@ from pytest_nki.core.text import printable
 from pytest_nki.emulator.api.language import creation, layout, printing, selection
 from pytest_nki.emulator.api.legacy.broadcasting import paired, stretched
 from pytest_nki.emulator.api.legacy.mapping import column
+from pytest_nki.emulator.api.legacy.parallel_loops import note_write
 from pytest_nki.emulator.api.legacy.regions import (
     NOTHING,
     box_of,
@@ -110,6 +111,8 @@ def store(
     if isinstance(value, NkiTensor) and not value.on_chip:
         rule("wrong-buffer", f"`value` of nl.store must be a tile, not {value!r}", "load it first")
     transfer(tensor, tile_or_number("value", value), mask, oob_mode=mode)
+    if mask is None:
+        note_write(tensor)
 
 
 def atomic_rmw(dst: Any, value: Any, op: Any, *, mask: Any = None, **hints: Any) -> None:
