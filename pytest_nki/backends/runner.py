@@ -169,6 +169,8 @@ class Runner:
 
 def describe_place(backend: str, launch: Launch, result: LaunchResult) -> str:
     parts = [backend, launch.device.name, f"LNC {launch.options.lnc}", result.core]
+    if backend == "emulator" and launch.settings.nki_version:
+        parts.append(f"NKI {launch.settings.nki_version}")
     if result.neff_cached is not None:
         parts.append("cached NEFF" if result.neff_cached else "fresh NEFF")
     return ", ".join(filter(None, parts))

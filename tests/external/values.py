@@ -11,8 +11,11 @@ BF16 = ml_dtypes.bfloat16
 FP8 = ml_dtypes.float8_e4m3
 F32 = np.float32
 
-# Every report of a sanitizer has to be explained, so warnings fail these tests too.
-strict = pytest.mark.filterwarnings("error::pytest_nki.NkiWarning")
+# Every report of a sanitizer has to be explained, so warnings fail these tests too. That the
+# newest release refuses a form is only shown: these kernels were written for older ones.
+strict = pytest.mark.filterwarnings(
+    "error::pytest_nki.NkiWarning", "default:unsupported-in-version:pytest_nki.NkiWarning"
+)
 at_lnc_2 = [strict, pytest.mark.nki_devices("trn2", "trn3"), pytest.mark.nki_options(lnc=2)]
 needs_mx = pytest.mark.nki_devices("trn3")
 

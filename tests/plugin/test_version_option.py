@@ -7,6 +7,7 @@ import pytest
 
 from pytest_nki import NkiSetupError
 from pytest_nki.backends.installed_release import with_default_release
+from pytest_nki.cli.main import main
 from pytest_nki.core.releases import Span, nearest_release, parse_release
 from pytest_nki.core.settings import Settings
 
@@ -83,3 +84,45 @@ def test_the_header_the_markers_and_the_kept_folder_follow_the_option(project, p
     result.stdout.fnmatch_lines(["nki: trn2 on the emulator (not hardware), NKI 0.3.0"])
     (kept,) = pytester.path.glob("nki-artifacts/run-1/test_fails/test.json")
     assert json.loads(kept.read_text())["settings"]["nki_version"] == "0.3"
+
+
+LOOPS = """
+    @nki.jit
+    def loops(x):
+        for _ in nl.dynamic_range(1):
+            pass
+        return scale(x)
+
+    def test_it(nki_run):
+        assert nki.__version__ == "0.7.0"
+        nki_run(loops, TABLE)
+"""
+
+
+def test_replay_uses_the_release_of_the_run_unless_told_another(project, pytester):
+    result = project(LOOPS, "--nki-version=0.7")
+    result.stdout.fnmatch_lines(["*nl.dynamic_range is refused since*", "*LNC 1, NKI 0.7"])
+    folder = str(pytester.path / "nki-artifacts/run-1/test_it")
+    assert main(["replay", folder]) == 1
+    assert main(["replay", folder, "--nki-version=0.6"]) == 0
+
+
+def test_a_worker_is_held_to_the_installed_sdk(pytester, monkeypatch):
+    """The SDK owns `nki` in the test's process, so the emulator runs in another."""
+    pytester.makepyfile(
+        **{"sdk/nki/__init__": "__version__ = '0.5.0'", "sdk/nki/language": ""},
+        test_it="""
+            import nki.language as nl
+
+            def kernel():
+                nl.fori_loop(0, 1, print)
+
+            def test_it(nki_run):
+                nki_run(kernel)
+        """,
+    )
+    monkeypatch.setenv("PYTHONPATH", str(pytester.path / "sdk"))
+    result = pytester.runpytest_subprocess("--nki-backend=emulator")
+    result.stdout.fnmatch_lines(
+        ["nki: *NKI 0.5.0", "*NKI 0.5 does not have nki.language.fori_loop*"]
+    )

@@ -93,7 +93,7 @@ def test_dtypes_mix_with_numpy():
     assert nl.float32 == np.float32
     assert np.dtype(np.float32) == nl.float32 != nl.tfloat32
     assert np.zeros(2, nl.bfloat16).dtype.name == "bfloat16"
-    assert {"uint8": 1}[nl.uint8] == 1
+    assert {"uint8": 1}[str(nl.uint8)] == 1
     assert pickle.loads(pickle.dumps(nl.bfloat16)) is copy.deepcopy(nl.bfloat16) is nl.bfloat16
 
 
