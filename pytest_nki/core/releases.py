@@ -63,7 +63,7 @@ PYTHON_SUBSET = Span(until="0.6")
 NO_KEYWORD_ONLY_PARAMETERS = Span(since="0.3", until="0.6")
 NO_LOOP_BODIES = Span(until="0.5")  # from 0.6 an inner function may be the body of a loop
 NO_IS_OPERATOR = Span(since="0.3", until="0.6")
-NO_BATCHED_GATHER = Span(until="0.6")
+NO_BATCHED_GATHER = NO_RUN_TIME_SUBSCRIPT = Span(until="0.6")
 ACTIVATION_ON_GPSIMD_NEEDS_TRN3 = Span(until="0.7")
 NO_PYTHON_LOOP_ON_REGISTER = Span(since="0.7")
 NO_SCALAR_COMPARISON = NO_UNSIGNED_SCALAR = Span(until="0.7")
@@ -198,7 +198,7 @@ OLDEST_ORDERS = {
 
 def parse_release(value: object) -> str:
     """The release that a user wrote as 0.7, 0.7.0 or v0.7."""
-    found = _NUMBERS.fullmatch(str(value).strip().lower())
+    found = _NUMBERS.fullmatch(str(value).strip(" \t'\"").lower())
     release = f"{int(found[1])}.{int(found[2])}" if found else ""
     if release in RELEASES:
         return release

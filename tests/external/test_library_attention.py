@@ -250,7 +250,7 @@ def test_transformer_tkg_on_one_rank(nki_run, library, random):
     angles = random.normal(size // 2, 1, 1, dtype=F32)
 
     def per_layer(*shape, fan_in=1):
-        return list(random.weights(2, *shape, fan_in=fan_in))
+        return tuple(random.weights(2, *shape, fan_in=fan_in))
 
     arguments = {
         "X": random.normal(1, 1, hidden),

@@ -12,7 +12,7 @@ from pytest_nki.core.releases import Span, nearest_release, parse_release
 from pytest_nki.core.settings import Settings
 
 
-@pytest.mark.parametrize("text", ["0.7", " 0.7.0 ", "v0.7", "0.7.0+g82fdb40", 0.7])
+@pytest.mark.parametrize("text", ["0.7", " 0.7.0 ", "v0.7", '"0.7"', "0.7.0+g82fdb40", 0.7])
 def test_a_release_is_read_as_users_write_it(text):
     assert parse_release(text) == "0.7"
 

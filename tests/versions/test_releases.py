@@ -213,6 +213,14 @@ def test_a_float_fills_an_integer_tile_only_in_0_2():
     assert refusing(fills_integers_with_a_float, X)[0] == "0.3"
 
 
+def test_a_register_is_an_index_from_0_7():
+    def kernel(x):
+        return copy(x[nl.ds(nisa.register_alloc(1), 2), :])
+
+    assert refusing(kernel, X) == ["0.2", "0.3", "0.4", "0.5", "0.6"]
+    np.testing.assert_array_equal(run(kernel, X), X[1:3])
+
+
 def test_a_list_is_no_argument_from_0_3():
     def kernel(x, sizes):
         return copy(x)

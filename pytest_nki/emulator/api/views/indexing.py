@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_nki.core.releases import NO_RUN_TIME_SUBSCRIPT
 from pytest_nki.emulator.api.views.reshaping import checked_axis, unusable
 from pytest_nki.emulator.machine.addressing import ScalarOffset, is_runtime_value
+from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.memory.view import V, View
 from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.state.findings import refuse, rule, rule_or_refusal
+from pytest_nki.emulator.state.versions import refused_in
 
 _ALL = slice(None)
 _ADD_OR_SKIP_AXES = frozenset({type(None), type(...)})
@@ -75,6 +78,11 @@ def subscripted(tensor: V, key: Any) -> V:
                 refuse("tile-shape", f"the partitions of {tensor!r} cannot be chosen at run time")
             start, count = 0, part.size if isinstance(part, DynamicSlice) else None
             source = part.start if isinstance(part, DynamicSlice) else part
+            if source is not part or isinstance(source, Register):  # `select` took a tile before
+                help = "use .ap(scalar_offset=...)"
+                refused_in(
+                    NO_RUN_TIME_SUBSCRIPT, "a register or a run-time nl.ds as an index", help
+                )
             limit = size - (count or 1) + 1
             dynamic = ScalarOffset.checked(source, stride * tensor.dtype.itemsize, limit)
         if axis < fixed_axes and (count != size or step != 1):
