@@ -57,3 +57,15 @@ def test_reductions_and_tiles_of_one_pass_are_independent():
         return output(nl.add(total, largest))
 
     assert found(kernel) == []
+
+
+@pytest.mark.parametrize(("through", "expected"), [(nl.copy, ["start-partition"]), (None, [])])
+def test_only_a_dma_may_assign_to_any_partition(through, expected):
+    def kernel(x):
+        tile = nl.ndarray((4, 16), x.dtype)
+        for i in nl.affine_range(4):
+            row = nl.load(x[i, 0:1, :])
+            tile[i : i + 1, :] = through(row) if through else row
+        return output(tile)
+
+    assert [each.code for each in launch(nki.jit(kernel), X).diagnostics] == expected

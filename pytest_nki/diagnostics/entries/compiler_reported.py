@@ -89,7 +89,7 @@ _REPORTED: dict[str, Entry] = {
         "a matmul's stationary tile is larger than 128 by 128, or sits at a run-time offset, "
         "which makes the compiler count the whole dimension",
         "tile it; if it is at a run-time offset, copy it to a fixed tile first",
-        "tile-shape",
+        "unsupported-on-device",
     ),
     "NCC_IBIR092": _kernel(
         "a PSUM tile is live across the edge of a run-time loop",
@@ -133,9 +133,8 @@ _REPORTED: dict[str, Entry] = {
         "give the source and destination of a collective a `name=`",
     ),
     "NCC_IBIR441": _kernel(
-        "`memset` writes a 16-bit tile in PSUM",
+        "a write to PSUM is misaligned, as a `memset` of a 16-bit tile may be",
         "make the PSUM tile float32, or leave out the `memset` if the tile is overwritten anyway",
-        "wrong-dtype",
     ),
     "NCC_IBIR530": _kernel(
         "the target has no MX instructions",
@@ -213,6 +212,7 @@ _REPORTED: dict[str, Entry] = {
     "NCC_INKI003": _kernel(
         "the kernel returns no tensor",
         "return its outputs; if it wraps another kernel, return that call's result",
+        "unwritten-output",
     ),
     "NCC_INKI016": _kernel(
         "the kernel's own check refused its arguments",
@@ -231,6 +231,11 @@ _REPORTED: dict[str, Entry] = {
         "the scheduler found no order for the instructions, often around a collective",
         "move the collective, or compile at another optimisation level",
     ),
+    "NCC_ISMP902": _other(
+        "kernel or set-up",
+        "the compiler's simplifier failed; neuronx-cc 2.27 does so with an islpy newer than 2026.1",
+        f"install islpy==2026.1; otherwise {ISOLATE}",
+    ),
     "NCC_ITEN404": _other(
         "kernel or compiler", "a pass of the compiler's tensorizer failed on this program"
     ),
@@ -241,6 +246,7 @@ _REPORTED: dict[str, Entry] = {
     "NCC_IXCG164": _kernel(
         "the source of `topk` has an odd number of elements in each partition",
         "pad it to an even number",
+        "tile-shape",
     ),
     "NCC_IXCG863": _ILLEGAL_INSTRUCTION,
     "NCC_IXCG864": _ILLEGAL_INSTRUCTION,

@@ -218,7 +218,7 @@ _LEGACY_RULES = [
         "they may run in any order",
         "index the destination with the loop's variable, or use `nl.sequential_range`",
         "Unexpected output dependencies",
-        rule="core-race",
+        rule="unsupported-on-device",
     ),
     _refusal(
         "a tile is used outside the loop or branch that made it",

@@ -36,8 +36,9 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
     ),
     "unsupported-on-device": (
         "kernel",
-        "the device lacks this instruction, mode, operator or LNC",
-        "use what the device has, or limit the test with `nki_devices`",
+        "the device lacks this instruction, mode, operator or LNC, or its compiler refuses this "
+        "use of a loop, an offset or a memory",
+        "follow the report's help, use what the device has, or limit the test with `nki_devices`",
     ),
     "unsupported-in-version": (
         "kernel",
@@ -55,8 +56,8 @@ _CODES: dict[str, tuple[Fault, str, str]] = {
     ),
     "sbuf-overflow": (
         "kernel",
-        "one tile, one instruction's operands or an explicit address does not fit in an SBUF "
-        "partition",
+        "one tile, one instruction's operands or an explicit address does not fit in what the "
+        "compiler leaves of an SBUF partition",
         "tile the free dimension, or use a narrower dtype",
     ),
     "psum-overflow": (

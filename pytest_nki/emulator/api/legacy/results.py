@@ -16,6 +16,7 @@ from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, read, write
 from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.storage import SBUF, MemoryRegion
+from pytest_nki.emulator.rules.operands import check_start_partition
 from pytest_nki.emulator.state.findings import refuse
 from pytest_nki.emulator.state.run import Core, current_core
 
@@ -114,7 +115,8 @@ def latest_if(value: Any) -> Latest | None:
 
 def redirect(result: NkiTensor, dst: NkiTensor, src: NkiTensor) -> None:
     """Let the instruction that made ``result`` have written ``src``, a part of it, to ``dst``."""
-    assignment(dst, src)
+    _, instruction, _ = current_core().calls[-1]
+    assignment(dst, src, instruction.engine == "dma")
     release(result)
 
 
@@ -124,7 +126,9 @@ def release(result: NkiTensor) -> None:
 
 
 @instruction("")
-def assignment(dst: Operand, src: Operand) -> None:
+def assignment(dst: Operand, src: Operand, by_dma: bool) -> None:
+    if not by_dma:
+        check_start_partition("dst", dst)
     write(dst, read(src))
 
 
