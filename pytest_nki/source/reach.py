@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.source.definitions import body_nodes, definition_of, dotted_name
@@ -20,6 +20,8 @@ _NOT_KERNEL_CODE = sys.stdlib_module_names | {
     *("nki", "neuronxcc", "pytest_nki", "pytest", "_pytest"),
     *("numpy", "ml_dtypes", "torch", "jax"),
 }
+_CODE = (FunctionType, type)
+_METHODS = (MethodType, classmethod, staticmethod)
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _Binding = tuple[dict[str, object], str, object]
 
@@ -98,21 +100,23 @@ def names_reached(function: object) -> set[str]:
 
 def users_code(value: object) -> FunctionType | type | None:
     """The function or class behind a value, through wrappers. None for a library's."""
-    if isinstance(value, functools.partial):
-        return users_code(value.func)
-    if isinstance(value, property):
-        return users_code(value.fget)
-    if inspect.ismethod(value) or isinstance(value, classmethod | staticmethod):
-        return users_code(value.__func__)
-    if not isinstance(value, FunctionType | type) and not callable(value):
-        return None
-    if not isinstance(value, type):
-        wrapped = inspect.getattr_static(value, "__wrapped__", value)
-        if wrapped is not value:
-            return users_code(wrapped)
-    if not isinstance(value, FunctionType | type):
+    if not isinstance(value, _CODE) or (type(value) is FunctionType and value.__dict__):
+        inner = _inside(value)
+        if inner is not None and inner is not value:
+            return users_code(inner)
+    if not isinstance(value, _CODE):
         return None
     return None if str(value.__module__).partition(".")[0] in _NOT_KERNEL_CODE else value
+
+
+def _inside(wrapper: object) -> object:
+    if isinstance(wrapper, functools.partial):
+        return wrapper.func
+    if isinstance(wrapper, property):
+        return wrapper.fget
+    if isinstance(wrapper, _METHODS):
+        return wrapper.__func__
+    return getattr(wrapper, "__dict__", {}).get("__wrapped__") if callable(wrapper) else None
 
 
 def _named_by(

@@ -29,7 +29,7 @@ class _LineOfSource(Site):
 
     @property
     def source(self) -> SourceLine:
-        return self._source
+        return SourceLine.read(self._source.path, self._source.line, self._source.function)
 
 
 def check_launch(launch: Launch) -> None:
@@ -41,9 +41,7 @@ def check_launch(launch: Launch) -> None:
     code = getattr(users_code(kernel.function), "__code__", None)
     if code is None:
         return
-    start = _LineOfSource(
-        code, SourceLine.read(code.co_filename, code.co_firstlineno, code.co_name)
-    )
+    start = _LineOfSource(code, SourceLine(code.co_filename, code.co_firstlineno, code.co_name))
     if kernel.legacy:
         help = "port it to the `nki` package, or waive this with --nki-allow=unsupported-in-version"
         refused_in(releases.NO_LEGACY_API, "a kernel written for neuronxcc.nki", help, start)
