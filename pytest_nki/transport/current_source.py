@@ -16,13 +16,15 @@ from pytest_nki.transport.packed import Node, PackedCall
 from pytest_nki.transport.public_names import follow_path
 from pytest_nki.transport.rebuilder import Rebuilder
 from pytest_nki.transport.source_files import read_source
-from pytest_nki.transport.unpacking import Call, build_call, rebuilding
+from pytest_nki.transport.unpacking import UnpackedCall, build_call, rebuilding
 
 _ADVICE = "run this in the project's root folder, or use --source=kept"
 
 
 @contextlib.contextmanager
-def unpack_on_current_source(packed: PackedCall, old_root: Path, root: Path) -> Iterator[Call]:
+def unpack_on_current_source(
+    packed: PackedCall, old_root: Path, root: Path
+) -> Iterator[UnpackedCall]:
     """``old_root`` is where the project stood when the call was packed."""
     search_path = sys.path[:]
     try:

@@ -17,14 +17,14 @@ _ABSENT = object()
 
 
 @dataclass(frozen=True)
-class Call:
+class UnpackedCall:
     kernel: Kernel | None
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
 
 @contextlib.contextmanager
-def unpack_call(packed: PackedCall) -> Iterator[Call]:
+def unpack_call(packed: PackedCall) -> Iterator[UnpackedCall]:
     """Inside the block, the kernel's modules can be imported and ``inspect`` finds their source."""
     __tracebackhide__ = True
     with contextlib.ExitStack() as stack:
@@ -48,11 +48,11 @@ def unpack_value(packed: PackedCall) -> Any:
         return call.args[0]
 
 
-def build_call(rebuilder: Rebuilder) -> Call:
+def build_call(rebuilder: Rebuilder) -> UnpackedCall:
     __tracebackhide__ = True
     manifest = rebuilder.manifest
     rebuilder.build_all()
-    call = Call(
+    call = UnpackedCall(
         manifest["kernel"] and rebuilder.kernel(manifest["kernel"]),
         tuple(map(rebuilder.decode, manifest["args"])),
         {name: rebuilder.decode(value) for name, value in manifest["kwargs"]},

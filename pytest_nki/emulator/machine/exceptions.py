@@ -1,23 +1,18 @@
 """An exception from a kernel's own code, as a diagnostic."""
 
-import os
 import re
-import sysconfig
 from dataclasses import replace
 from types import TracebackType
 
-import numpy as np
-
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import NkiError
+from pytest_nki.core.user_code import is_users_file
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.watchdog import TimeUp
 from pytest_nki.emulator.state.findings import caller_notes
 from pytest_nki.emulator.state.sites import OWN_FOLDER
 
 _COMPILER_CODE = re.compile(r"\[(NCC_[A-Z0-9]+)\]")
-_PRODUCT = os.path.join(os.path.dirname(os.path.dirname(OWN_FOLDER)), "")
-_NUMPY = os.path.join(os.path.dirname(np.__file__), "")
 
 
 def diagnose(error: BaseException, time_limit: float | None) -> list[Diagnostic]:
@@ -56,7 +51,7 @@ def trim_traceback(error: BaseException) -> list[SourceLine]:
     lines = []
     for entry in reversed(_entries(error)):
         code = entry.tb_frame.f_code
-        if _is_users(code.co_filename):
+        if is_users_file(code.co_filename):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno or 0)
             lines.append(SourceLine.read(code.co_filename, entry.tb_lineno or 0, code.co_name))
     error.__traceback__ = kept
@@ -69,8 +64,3 @@ def _entries(error: BaseException) -> list[TracebackType]:
         entries.append(entry)
         entry = entry.tb_next
     return entries
-
-
-def _is_users(path: str) -> bool:
-    standard = path.startswith(sysconfig.get_path("stdlib")) and "-packages" not in path
-    return not (standard or path.startswith((_PRODUCT, _NUMPY, "<frozen")))

@@ -12,7 +12,7 @@ _Parameter = inspect.Parameter
 
 
 @dataclass(frozen=True)
-class Call:
+class Binding:
     """Which inputs a function gets, and how."""
 
     function: Any
@@ -28,7 +28,7 @@ class Call:
 
 def kernel_call(
     kernel: object, function: Callable[..., Any], inputs: dict[str, Node], case: Node
-) -> Call:
+) -> Binding:
     named, takes_any = _named_parameters(function)
     name = getattr(function, "__name__", "the kernel")
     takes = f"{name} takes {', '.join(named) or 'no arguments'}"
@@ -43,7 +43,7 @@ def kernel_call(
     return _by_name(kernel, named, [key for key in {**named, **inputs} if key in inputs])
 
 
-def reference_call(reference: Any, given: tuple[str, ...], node: Node) -> Call:
+def reference_call(reference: Any, given: tuple[str, ...], node: Node) -> Binding:
     """By name if the reference uses the kernel's names; else by position, in the kernel's order."""
     if not callable(reference):
         raise node.error(
@@ -52,7 +52,7 @@ def reference_call(reference: Any, given: tuple[str, ...], node: Node) -> Call:
     try:
         named, takes_any = _named_parameters(reference)
     except (TypeError, ValueError):
-        return Call(reference, given, ())  # written in C, as NumPy's ufuncs are
+        return Binding(reference, given, ())  # written in C, as NumPy's ufuncs are
     unmet = [key for key, each in named.items() if each.default is each.empty and key not in given]
     shared = [key for key in given if key in named or takes_any]
     if shared and not unmet:
@@ -71,7 +71,7 @@ def reference_call(reference: Any, given: tuple[str, ...], node: Node) -> Call:
             f"but the inputs are ({', '.join(given)}){culprit}",
             "give its parameters the kernel's names, or the kernel's order",
         )
-    return Call(reference, given, ())
+    return Binding(reference, given, ())
 
 
 def _named_parameters(function: Callable[..., Any]) -> tuple[dict[str, _Parameter], bool]:
@@ -82,8 +82,10 @@ def _named_parameters(function: Callable[..., Any]) -> tuple[dict[str, _Paramete
     return named, any(each.kind is _Parameter.VAR_KEYWORD for each in parameters)
 
 
-def _by_name(function: object, named: dict[str, _Parameter], names: list[str]) -> Call:
+def _by_name(function: object, named: dict[str, _Parameter], names: list[str]) -> Binding:
     positional = [
         key for key in named if key in names and named[key].kind is _Parameter.POSITIONAL_ONLY
     ]
-    return Call(function, tuple(positional), tuple(key for key in names if key not in positional))
+    return Binding(
+        function, tuple(positional), tuple(key for key in names if key not in positional)
+    )

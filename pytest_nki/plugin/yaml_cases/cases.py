@@ -14,7 +14,7 @@ import pytest
 from pytest_nki.backends.runner import Runner
 from pytest_nki.core.kernel import resolve_kernel
 from pytest_nki.core.text import byte_size
-from pytest_nki.plugin.yaml_cases.arguments import Call, kernel_call, reference_call
+from pytest_nki.plugin.yaml_cases.arguments import Binding, kernel_call, reference_call
 from pytest_nki.plugin.yaml_cases.imports import Importer
 from pytest_nki.plugin.yaml_cases.marks import MARK_KEYS, marks_of
 from pytest_nki.plugin.yaml_cases.npy_files import names_a_file
@@ -40,8 +40,8 @@ class Case:
     id: str
     label: str  # of its combination in a sweep
     line: int
-    kernel: Call
-    reference: Call | None
+    kernel: Binding
+    reference: Binding | None
     inputs: dict[str, Any]  # TensorInput, or the value itself; also in lists
     seed: int
     rtol: float | None
