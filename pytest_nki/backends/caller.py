@@ -47,8 +47,8 @@ class Watcher:
     def note_warning(self, diagnostic: Diagnostic) -> None:
         """Called for each warning that is not waived."""
 
-    def note_failed_check(self, failure: AssertionError) -> None:
-        """Called just before a comparison raises."""
+    def note_failure(self, failure: NkiError | AssertionError) -> None:
+        """Called just before a comparison fails, or a call is refused without a launch."""
 
     def note_waived(self, finding: Waived) -> None:
         """Called for each finding that a waiver kept quiet."""
@@ -165,8 +165,8 @@ class Caller:
     def note_mismatch(self, mismatch: Mismatch) -> "Producer | None":
         return self._watcher.note_mismatch(mismatch)
 
-    def note_failed_check(self, failure: AssertionError) -> None:
-        self._watcher.note_failed_check(failure)
+    def note_failure(self, failure: NkiError | AssertionError) -> None:
+        self._watcher.note_failure(failure)
 
     def emulated_twin(self, output: "Array") -> "Callable[[], Array] | None":
         for launch, result in reversed(self._on_hardware):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from inspect import BoundArguments
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from pytest_nki.backends.arguments import bind
 from pytest_nki.backends.caller import Caller
 from pytest_nki.backends.frameworks import is_jax_array
 from pytest_nki.core.dtypes import describe_tensor
-from pytest_nki.core.errors import setup_error
+from pytest_nki.core.errors import NkiError, setup_error
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.launch import ALIAS_SUFFIX, LaunchResult, TensorSpec
+from pytest_nki.core.launcher import noted
 from pytest_nki.core.nesting import named_leaves
 from pytest_nki.core.torch_tensors import is_torch_tensor, to_numpy
 from pytest_nki.diagnostics.neff import read_neff
@@ -58,7 +60,7 @@ def from_source(
     original.apply_defaults()
     facts = {name: _facts(name, value) for name, value in original.arguments.items()}
 
-    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def completed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundArguments:
         __tracebackhide__ = True
         bound = bind(kernel, args, kwargs, partial=True)
         for name, value in original.arguments.items():
@@ -68,6 +70,15 @@ def from_source(
                 raise setup_error("bad-argument", f"{kernel.name} needs the tensor `{name}`")
             else:
                 bound.arguments[name] = value
+        return bound
+
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        try:
+            bound = completed(args, kwargs)
+        except NkiError as refusal:
+            caller.note_failure(refusal)
+            raise
         return caller.launch(kernel, bound.args, bound.kwargs, compiled=result.compiled).outputs
 
     inputs = {name.removesuffix(ALIAS_SUFFIX): spec for name, spec in result.input_specs.items()}
@@ -82,10 +93,8 @@ def from_neff(caller: Caller, path: Path) -> CompiledKernel:
     def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         if args:
-            raise setup_error(
-                "bad-argument",
-                f"a loaded NEFF takes its tensors by name: {', '.join(inputs)}",
-            )
+            message = f"a loaded NEFF takes its tensors by name: {', '.join(inputs)}"
+            raise noted(setup_error("bad-argument", message))
         options = replace(caller.options, lnc=info.lnc)
         return caller.launch(None, (), kwargs, neff=path, options=options).outputs
 

@@ -6,10 +6,11 @@ Direct kernel calls and ``assert_close`` find their settings here.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pytest_nki.core.device import Device
 from pytest_nki.core.diagnostic import Diagnostic
+from pytest_nki.core.errors import NkiError
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.core.records import MismatchRecord
 from pytest_nki.core.settings import Settings
@@ -52,8 +53,8 @@ class Launcher(Protocol):
     def note_mismatch(self, mismatch: Mismatch) -> Any:
         """Remember a mismatch for the artifacts and reports. Gives its ``Producer``, if known."""
 
-    def note_failed_check(self, failure: AssertionError) -> None:
-        """Called just before a comparison raises, in case nobody hears of it."""
+    def note_failure(self, failure: NkiError | AssertionError) -> None:
+        """Called just before a comparison fails or a call is refused, in case nobody hears."""
 
     def emulated_twin(
         self, output: "np.ndarray[Any, Any]"
@@ -61,11 +62,19 @@ class Launcher(Protocol):
         """If ``output`` came from hardware, a function that computes it on the emulator."""
 
 
+_Failure = TypeVar("_Failure", bound=NkiError | AssertionError)
 _launchers: list[Launcher] = []
 
 
 def current_launcher() -> Launcher | None:
     return _launchers[-1] if _launchers else None
+
+
+def noted(failure: _Failure) -> _Failure:
+    """Use as ``raise noted(failure)``, for a failure that is not the result of a launch."""
+    if launcher := current_launcher():
+        launcher.note_failure(failure)
+    return failure
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from pytest_nki.core.user_code import is_users_frame, last_line_of_user, package
 from pytest_nki.plugin import handlers
 from pytest_nki.plugin.usage import exception_chain
 
-_TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "unittest")
+_TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "pytest_nki", "unittest")
 _CARRIERS = ("asyncio", "concurrent", "multiprocessing", "threading")
 _MOST_WATCHED = 40  # each holds its frames, and so the arrays in them
 

@@ -44,6 +44,11 @@ def mention_own_lease(diagnostic: Diagnostic) -> None:
             )
 
 
+def is_exception_group(error: BaseException | None) -> bool:
+    """Also the backport's, for Python 3.10."""
+    return any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+
+
 def _chain(outermost: BaseException) -> Iterator[BaseException]:
     pending = [outermost]
     seen: set[int] = set()
@@ -59,7 +64,7 @@ def _chain(outermost: BaseException) -> Iterator[BaseException]:
             pending.append(error.__cause__)
         elif error.__context__ is not None and not (is_verdict or error.__suppress_context__):
             pending.append(error.__context__)
-        if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+        if is_exception_group(error):
             pending += getattr(error, "exceptions", ())
 
 

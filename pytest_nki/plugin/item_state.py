@@ -141,7 +141,7 @@ class ItemState(Watcher):
             )
             self.caller.warn(finding)
 
-    def note_failed_check(self, failure: AssertionError) -> None:
+    def note_failure(self, failure: NkiError | AssertionError) -> None:
         self.errors.watch(failure)
 
     def note_warning(self, diagnostic: Diagnostic) -> None:

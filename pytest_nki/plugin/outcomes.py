@@ -1,6 +1,7 @@
 """How a test ends: what its markers, and the errors that were caught in it, make of each phase."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import pytest
@@ -12,7 +13,7 @@ from pytest_nki.core.plain_data import to_plain
 from pytest_nki.core.records import Outcome, TestRecord
 from pytest_nki.core.text import printable
 from pytest_nki.plugin.caught_errors import Swallowed, is_host_fault
-from pytest_nki.plugin.escaped_errors import decode_escaped, mention_own_lease
+from pytest_nki.plugin.escaped_errors import decode_escaped, is_exception_group, mention_own_lease
 from pytest_nki.plugin.item_state import ItemState
 from pytest_nki.plugin.keeping import announce_folder, keep_or_discard
 from pytest_nki.plugin.usage import captured_output, exception_chain
@@ -186,6 +187,7 @@ class PhaseOutcome:
         if self._call.when == "teardown" or state.item.config.getoption("runxfail", False):
             expectations = []
         failures = [error, *filter(None, (self._hidden, self._host_fault))]
+        failures += _failures_grouped_in(raised)
         meeting = [
             next(
                 (e for e in expectations if isinstance(each, NkiError) and e.is_met_by(each)), None
@@ -224,7 +226,13 @@ class PhaseOutcome:
         return raised is None or (isinstance(raised, AssertionError) and bool(launches))
 
     def _what_happened(self) -> str:
-        for failure in (self._host_fault, self._hidden, self._error, self._raised):
+        expected = self._state.markers.expectations
+        unexpected = (
+            failure
+            for failure in _failures_grouped_in(self._raised)
+            if not (isinstance(failure, NkiError) and any(e.is_met_by(failure) for e in expected))
+        )
+        for failure in (self._host_fault, self._hidden, *unexpected, self._error, self._raised):
             if isinstance(failure, NkiError):
                 return f"got {failure.diagnostics[0].headline}"
             if failure is not None:
@@ -262,6 +270,14 @@ class PhaseOutcome:
         if self._error is not None and self._error.code == "backend-unavailable":
             problem = self._error.diagnostics[0].message
             report.nki_host_problem = problem  # type: ignore[attr-defined]
+
+
+def _failures_grouped_in(error: BaseException | None) -> Iterator[BaseException]:
+    """Hypothesis reports several at once, and an expected one must not excuse the rest."""
+    for each in getattr(error, "exceptions", ()) if is_exception_group(error) else ():
+        if isinstance(each, NkiError | AssertionError):
+            yield each
+        yield from _failures_grouped_in(each)
 
 
 def _info_on(error: BaseException) -> pytest.ExceptionInfo[BaseException]:

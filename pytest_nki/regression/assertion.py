@@ -3,7 +3,7 @@
 import warnings
 
 from pytest_nki.core.errors import NkiWarning
-from pytest_nki.core.launcher import current_launcher
+from pytest_nki.core.launcher import current_launcher, noted
 from pytest_nki.regression.comparison import Comparison, compare
 
 _ONLY_VALUES_DIFFER = "_nki_only_values_differ"
@@ -47,9 +47,7 @@ def enforce(comparison: Comparison, footer: str = "") -> None:
 
     failure = AssertionError(failure_text(comparison, footer, launcher))
     vars(failure)[_ONLY_VALUES_DIFFER] = not comparison.misfits
-    if launcher:
-        launcher.note_failed_check(failure)
-    raise failure
+    raise noted(failure)
 
 
 def is_mismatch_of_values(error: BaseException | None) -> bool:

@@ -114,3 +114,37 @@ def test_a_doctest_may_show_an_error(project):
             """
     '''
     project(tests, "--doctest-modules").assert_outcomes(passed=1)
+
+
+def test_a_call_that_is_refused_before_its_launch_can_be_swallowed_too(project, pytester):
+    pytester.makepyfile(quiet="def attempt(f):\n try: f()\n except Exception: pass")
+    project("""
+        from quiet import attempt
+
+        def test_compiled_for_another_shape(nki_compile):
+            compiled = nki_compile(scale, TABLE)
+            attempt(lambda: compiled(TABLE[:2]))
+
+        def test_subscript():
+            attempt(lambda: scale[3](TABLE))
+
+        def test_heard_from_inside_a_kernel(nki_run):
+            with pytest.raises(NkiError, match="LNC"):
+                nki_run(lambda x: scale[3](x), TABLE)
+    """).assert_outcomes(failed=2, passed=1)
+
+
+def test_an_expected_fault_does_not_excuse_the_rest_of_its_group(project):
+    result = project("""
+        from hypothesis import example, given, settings, strategies
+
+        @nki_expect_oob
+        @settings(deadline=None, database=None, phases=["explicit"])
+        @example(GOOD)
+        @example(BAD)
+        @given(strategies.none())
+        def test_it(rows):
+            assert_close(gather(TABLE, rows), TABLE[:2])
+    """)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*expected NRT_EXEC_OOB, but got AssertionError*"])

@@ -11,7 +11,7 @@ from pytest_nki.core import torch_compile
 from pytest_nki.core.directives import JIT, SCHEDULE
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel, resolve_kernel
-from pytest_nki.core.launcher import current_launcher
+from pytest_nki.core.launcher import current_launcher, noted
 from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import core_if_running
 
@@ -65,9 +65,11 @@ class JitKernel:
         cores = lnc[0] if isinstance(lnc, (tuple, list)) and len(lnc) == 1 else lnc
         if isinstance(cores, bool) or cores not in (1, 2):
             name = self.__nki_kernel__.name
-            raise setup_error(
-                "bad-argument",
-                f"{name}[{lnc!r}] is not a launch: the brackets take the LNC, which is 1 or 2",
+            raise noted(
+                setup_error(
+                    "bad-argument",
+                    f"{name}[{lnc!r}] is not a launch: the brackets take the LNC, which is 1 or 2",
+                )
             )
         return type(self)(replace(self.__nki_kernel__, lnc=int(cores)))
 
