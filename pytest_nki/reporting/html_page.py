@@ -16,9 +16,9 @@ from pytest_nki.reporting.summary import verdict_of
 
 # What follows the matrix, by title. A section that comes out empty is left off the page.
 _SECTIONS: dict[str, Callable[[Matrix], str]] = {
-    "Mutants": surviving_mutants,
     "Golden changes": golden_changes,
     "Baseline changes": sections.baseline_changes,
+    "Mutants": surviving_mutants,
     "Estimated timelines": timelines,
     "Notices": sections.notices,
     "Runs": sections.runs,

@@ -1,6 +1,7 @@
 """HTML pieces for the page and for GitHub's step summary."""
 
 import html
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -35,9 +36,14 @@ def text_list(lines: Iterable[str], css_class: str) -> str:
     return f'<ul class="{css_class}">{items}</ul>' if items else ""
 
 
+def _with_code(text: object) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
 class TableRow(NamedTuple):
     cells: Iterable[object]
     is_bad_news: bool = False
+    quotes_code: bool = False  # in backticks
 
 
 def text_table(headings: Sequence[str], groups: Mapping[str, Iterable[TableRow]]) -> str:
@@ -46,7 +52,10 @@ def text_table(headings: Sequence[str], groups: Mapping[str, Iterable[TableRow]]
     for title, rows in groups.items():
         body = "".join(
             ('<tr class="failed">' if row.is_bad_news else "<tr>")
-            + "".join(element("td", cell) for cell in row.cells)
+            + "".join(
+                f"<td>{(_with_code if row.quotes_code else escape)(cell)}</td>"
+                for cell in row.cells
+            )
             + "</tr>"
             for row in rows
         )

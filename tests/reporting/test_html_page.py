@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_nki.core.records import BaselineChange, MismatchRecord
+from pytest_nki.core.waivers import Waived
 from pytest_nki.regression.tile_map import TileMap
 from pytest_nki.reporting.html_page import render_html
 from pytest_nki.reporting.matrix import Matrix
@@ -130,3 +131,26 @@ def test_a_huge_log_is_clipped():
     source = html_of(result(outcome="failed", diagnostics=[fault(evidence=["x" * 5_000_000])]))
     assert len(source) < 50_000
     assert "more characters" in source
+
+
+def test_failures_that_differ_only_in_naming_their_device_appear_once():
+    def failure(device):
+        return result(outcome="failed", device=device, reason=f"slow on {device}, in trn2/k.py")
+
+    text = Page(html_of(failure("trn1"), failure("trn2"))).text
+    assert re.findall("slow on .*?k.py", text) == ["slow on this device, in trn2/k.py"]
+    assert "slow on trn1," in Page(html_of(failure("trn1"))).text
+
+
+def test_several_causes_are_counted_above_the_matrix():
+    faults = [result("a", "failed", device, diagnostics=[fault()]) for device in ("trn1", "trn2")]
+    wrong = [result(name, "failed", mismatches=[mismatch()]) for name in "bc"]
+    expected = result("d", "xfailed", diagnostics=[fault()])
+    assert (
+        "mismatch in 2 testsNRT_EXEC_OOB in 1 test" in Page(html_of(*faults, *wrong, expected)).text
+    )
+
+
+def test_a_passing_test_shows_what_was_waived_for_it():
+    waived = Waived("core-race", fault().location)
+    assert "waived: core-race at kernels/gather.py:21" in html_of(result(waived=[waived]))

@@ -53,7 +53,7 @@ def test_the_page_and_the_step_summary_show_survivors_as_text():
     for source in (render_html(matrix), render_step_summary(matrix)):
         page = Page(source)
         assert "7 mutants on the emulator: 4 survived" in page.text
-        assert page.text.count(MARKUP) == 2
+        assert page.text.replace("`", "").count(MARKUP.replace("`", "")) == 2
         assert "swap them" not in page.text
         assert page.all("img") == []
 

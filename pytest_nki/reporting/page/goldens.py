@@ -13,7 +13,8 @@ def golden_changes(matrix: Matrix) -> str:
         figures = "".join(heat_map_figure(each, "changed") for each in change.mismatches)
         columns.setdefault((change.golden, text + figures), []).append(column)
     return "".join(
-        f'<div class="finding">{element("strong", f"{golden} on {name_columns(each)}")}'
+        '<div class="finding warning-level">'
+        f"{element('strong', f'{golden} on {name_columns(each)}')}"
         f'<div class="beside">{content}</div></div>'
         for (golden, content), each in columns.items()
     )

@@ -1,12 +1,14 @@
 """The matrix as a table whose rows can be filtered and opened."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from pytest_nki.core.records import TestRecord
+from pytest_nki.core.text import plural
 from pytest_nki.reporting.markup import element, escape
 from pytest_nki.reporting.matrix import Cell, Column, Matrix, Row
 from pytest_nki.reporting.page.row_details import row_details
-from pytest_nki.reporting.run_record import cause_of
+from pytest_nki.reporting.run_record import FAILING, cause_of
 
 _OPEN_ROWS = 1
 
@@ -16,13 +18,13 @@ _FILTERS = """<div id="filters" hidden>
 <option value="failing">Failing</option><option value="differs">Columns disagree</option>
 <option value="warns">With warnings</option><option value="expected">Expected failures</option>
 <option value="skips">Skipped somewhere</option></select>
-<output id="count"></output></div>"""
+<output id="count"></output>{causes}</div>"""
 
 
 def matrix_table(matrix: Matrix) -> Iterator[str]:
     if not matrix.rows:
         return
-    yield _FILTERS
+    yield _FILTERS.format(causes=_cause_buttons(matrix))
     yield '<table id="matrix"><colgroup><col>'
     yield "".join('<col class="hardware">' if c.hardware else "<col>" for c in matrix.columns)
     yield '</colgroup><thead><tr><th scope="col">Test</th>'
@@ -37,6 +39,22 @@ def matrix_table(matrix: Matrix) -> Iterator[str]:
     for row in matrix.rows:
         yield _row(row, matrix.columns, is_open=row.failing and few_fail)
     yield '</table><button id="more" hidden>Show more</button>'
+
+
+def _cause_buttons(matrix: Matrix) -> str:
+    """In a long table, the rows of one cause would hide that there are others."""
+    counts = Counter(
+        label
+        for row in matrix.rows
+        for label in {_cause_label(test) for _, test in row.results() if test.outcome in FAILING}
+        if label
+    )
+    buttons = "".join(
+        f'<button value="{escape(label)}">{element("code", label)} in {plural(count, "test")}'
+        "</button>"
+        for label, count in sorted(counts.items(), key=lambda each: (-each[1], each[0]))
+    )
+    return f'<div id="causes">{buttons}</div>' if len(counts) > 1 else ""
 
 
 def _row(row: Row, columns: list[Column], *, is_open: bool) -> str:

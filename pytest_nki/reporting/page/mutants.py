@@ -10,7 +10,9 @@ def surviving_mutants(matrix: Matrix) -> str:
         return ""
     groups = {
         f"{where} | {where.text.strip()}": [
-            TableRow((change, gap)) for gap, changes in by_gap.items() for change in changes
+            TableRow((change, gap), quotes_code=True)
+            for gap, changes in by_gap.items()
+            for change in changes
         ]
         for where, by_gap in survivors_by_line(mutants).items()
     }

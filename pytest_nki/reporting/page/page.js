@@ -28,6 +28,12 @@ if (matrix) {
     limit = PAGE;
     refresh();
   });
+  document.getElementById("causes")?.addEventListener("click", ({ target }) => {
+    const cause = target.closest("button")?.value;
+    if (!cause) return;
+    [search.value, show.value] = search.value === cause ? ["", ""] : [cause, "failing"];
+    filters.dispatchEvent(new Event("input"));
+  });
   more.addEventListener("click", () => {
     limit *= 4;
     refresh();
