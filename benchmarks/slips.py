@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.attention import attention, attention_inputs
 from benchmarks.emulator_workloads import random_array
 from benchmarks.harness import Figure
-from pytest_nki.backends.emulated import emulate_here
+from pytest_nki.backends.emulating import emulate_here
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.core.device import DEVICES
 from pytest_nki.core.diagnostic import SourceLine

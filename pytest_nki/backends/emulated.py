@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pytest_nki.backends.emulating import emulate_here
 from pytest_nki.backends.import_hook import sdk_installed
 from pytest_nki.core.codes import OWN_CODES
 from pytest_nki.core.launch import Launch, LaunchResult
@@ -15,17 +16,6 @@ if TYPE_CHECKING:
 _MODELLED_STATUSES = frozenset(
     {"NRT_EXEC_COMPLETED_WITH_NUM_ERR", "NRT_EXEC_OOB", "NRT_RESOURCE", "NRT_TIMEOUT"}
 )
-
-
-def emulate_here(launch: Launch) -> LaunchResult:
-    __tracebackhide__ = True
-    from pytest_nki.emulator.execute import execute
-
-    if launch.settings.alteration is None:
-        return execute(launch)
-    from pytest_nki.backends.alterations import run_altered
-
-    return run_altered(execute, launch, launch.settings.alteration)
 
 
 class EmulatorBackend:

@@ -61,6 +61,8 @@ HWDGE_TRANSPOSE_NEEDS_16_ROWS = Span(until="0.5")
 BARRIER_NEEDS_TWO_CORES = Span(until="0.6")
 PYTHON_SUBSET = Span(until="0.6")
 NO_KEYWORD_ONLY_PARAMETERS = Span(since="0.3", until="0.6")
+COLLECTIVE_CANNOT_TOUCH_OUTPUTS = Span(until="0.6")
+ALL_GATHER_V_NEEDS_LNC_2 = ALL_TO_ALL_V_NEEDS_INSTANCES = Span(until="0.6")
 NO_LOOP_BODIES = Span(until="0.5")  # from 0.6 an inner function may be the body of a loop
 NO_IS_OPERATOR = Span(since="0.3", until="0.6")
 NO_BATCHED_GATHER = NO_RUN_TIME_SUBSCRIPT = Span(until="0.6")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_nki.backends.emulated import emulate_here
+from pytest_nki.backends.emulating import emulate_here
 from pytest_nki.backends.import_hook import held_to, provided_modules
 from pytest_nki.backends.workers import recordings
 from pytest_nki.backends.workers.received_call import received_call

@@ -194,7 +194,7 @@ def check_all_to_all_v(lists: RankLists, has_rdispls: bool) -> None:
                 "to leave a rank out, keep it in the list and give it counts of 0",
             )
         return
-    span = releases.Span(until="0.6")
+    span = releases.ALL_TO_ALL_V_NEEDS_INSTANCES
     per_instance = per_device * _DEVICES_PER_INSTANCE[core.device.name]
     if (has_rdispls or span.covers(core.run.launch.settings.nki_version)) and any(
         len({rank % per_instance for rank in members}) > 1 for members in lists
@@ -204,7 +204,7 @@ def check_all_to_all_v(lists: RankLists, has_rdispls: bool) -> None:
 
 
 def check_all_gather_v(lists: RankLists, has_rdispls: bool) -> None:
-    core, span = current_core(), releases.Span(until="0.6")
+    core, span = current_core(), releases.ALL_GATHER_V_NEEDS_LNC_2
     if has_rdispls:
         rule(_UNSUPPORTED, "all_gather_v does not support has_rdispls=True")
     is_early = span.covers(core.run.launch.settings.nki_version)
@@ -249,7 +249,7 @@ def check_operands(core: Core, collective: Collective, tensors: dict[str, View])
 
 def check_untouched(run: Run, outputs: Sequence[View]) -> None:
     """The same reports hold for outputs, but AWS's example for NKI 0.8 writes one."""
-    span = releases.Span(until="0.6")
+    span = releases.COLLECTIVE_CANNOT_TOUCH_OUTPUTS
     if span.covers(run.launch.settings.nki_version):
         for output in outputs:
             if use := run.part(_Touched).get(output.storage.slot):

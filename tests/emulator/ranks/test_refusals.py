@@ -295,3 +295,44 @@ def test_an_endless_loop_on_one_rank_ends_all_of_them():
     result = on_each(by_flag(add, forever), flags(1, 0), timeout=0.3)
     assert [each.code for each in result.errors] == ["NRT_TIMEOUT"]
     assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize("firsts", [(1, 0), (0, 1)])
+def test_ctrl_c_on_either_rank_ends_all_of_them(firsts):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    threads = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        on_each(by_flag(add, interrupt), flags(*firsts), lnc=2)
+    assert threading.active_count() == threads
+
+
+def into_the_output(x):
+    out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)
+    ncc.all_reduce(srcs=[copied(x)], dsts=[out], replica_group=PAIR, op=nl.add)
+    return out
+
+
+def exchanging(x):
+    ncc.all_to_all_v(hbm(), hbm(), PAIR, meta(3, 2))
+    return copied(x, nl.shared_hbm)
+
+
+def gathering(x):
+    ncc.all_gather_v(hbm(), hbm(), everyone(8), meta(3, 8))
+    return copied(x, nl.shared_hbm)
+
+
+@pytest.mark.parametrize(
+    ("words", "kernel", "ranks"),
+    [
+        ("which is an output", into_the_output, 2),
+        ("different instances", exchanging, 2),
+        ("needs LNC 2", gathering, 8),
+    ],
+)
+@pytest.mark.parametrize("version", ["0.6", "0.7"])
+def test_the_rules_that_end_with_a_release(words, kernel, ranks, version):
+    errors = on_each(kernel, shares(ranks, 4, 2), version=version).errors
+    assert any(words in each.message for each in errors) == (version == "0.6")
