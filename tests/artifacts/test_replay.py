@@ -145,6 +145,20 @@ def test_a_failure_that_replay_does_not_check_is_never_clean(keep, replay, pytes
     assert "failed in its own code, which replay does not run" in output
 
 
+@pytest.mark.parametrize(
+    ("dtype", "words"),
+    [("tile.dtype", "x (written) has changed too"), ("nl.bfloat16", "dtype of output has changed")],
+)
+def test_a_fix_that_may_break_the_rest_of_the_comparison_is_not_clean(
+    keep, replay, pytester, dtype, words
+):
+    folder = keep("x = X.copy(); assert_close((double(x, in_place=True), x), (2 * X, 3 * X))")
+    fixed = KERNELS.replace("FACTOR = 3.0", "FACTOR = 2.0").replace("tile.dtype", dtype)
+    pytester.makepyfile(kernels=fixed)
+    status, output = replay(folder, "--source=current")
+    assert (status, words in output) == (2, True)
+
+
 def test_a_pass_against_a_reference_that_has_changed_is_not_clean(keep, replay, pytester):
     folder = keep("assert_close(nki_run(double, X), nki_run(double, 2 * X) / 3)")
     fix(pytester)

@@ -126,16 +126,34 @@ def _judge_mismatch(
     if any(not each.same_outputs for each in earlier) and report:
         summary = f"{name} fails on the kept inputs, but an earlier launch now gives other outputs"
         return Finding(Outcome.UNKNOWN, f"{summary}; run the test to find out", report)
-    checked = {each.origin.launch for each in folder.test.mismatches if each.origin}
-    # Its inputs, or the expected values, may have come from one of these.
-    changed = [e.kept.number for e in launches if not (e.same_outputs or e.kept.number in checked)]
-    if changed and not report:
-        summary = f"{name} passes on the kept arrays, but launch {changed[0]} gives other outputs"
-        return Finding(Outcome.UNKNOWN, f"{summary} than it did; run the test to find out")
+    if not report and (doubt := _unchecked_change(folder, mismatch, source, launches)):
+        summary = f"{name} passes on the kept arrays, but {doubt}; run the test to find out"
+        return Finding(Outcome.UNKNOWN, summary)
     if not report:
         return Finding(Outcome.CLEAN, f"{name} now passes")
     values = "the same" if same_bits(fresh, actual) else "other"
     return Finding(Outcome.FAILS, f"{name} fails, with {values} values", report)
+
+
+def _unchecked_change(
+    folder: KeptFolder, mismatch: KeptMismatch, source: Replayed, launches: Sequence[Replayed]
+) -> str:
+    """Something else that has changed, and on which the comparison may depend."""
+    origins = {(e.origin.launch, e.origin.output) for e in folder.test.mismatches if e.origin}
+    for launch in launches:  # the inputs, or the expected values, may have come from another
+        number = launch.kept.number
+        if not launch.same_outputs and all(number != checked for checked, _ in origins):
+            return f"launch {number} gives other outputs than it did"
+    # Of a tuple or a dict, the expected values are kept only for the parts that failed.
+    is_part = mismatch.label != "output"
+    for name, before in folder.outputs(source.kept).items():
+        now = source.outputs.get(name)
+        if (source.kept.number, name) in origins:
+            if now is not None and now.dtype != before.dtype:
+                return f"the dtype of {name} has changed"
+        elif is_part and (now is None or not same_bits(now, before)):
+            return f"{name} has changed too"
+    return ""
 
 
 def _find_again(
