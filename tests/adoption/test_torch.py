@@ -9,9 +9,11 @@ from pytest_nki import NkiRuntimeError, NkiSetupError, assert_close, nki_expect_
 from tests.adoption.kernels import core_count, double_into, gather_rows, product, scale, stored
 
 torch = pytest.importorskip("torch")
-# Autograd counts the devices once, so torch_xla must be loaded before any backward pass.
+# Autograd counts the devices once, so torch_xla must have started before any backward pass.
 with contextlib.suppress(ImportError):
     import torch_xla
+
+    torch_xla.device()
 
 
 class Multiply(torch.autograd.Function):

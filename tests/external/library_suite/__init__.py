@@ -1,0 +1,1 @@
+"""nki-library's own integration tests, on the emulator. See docs/aws-suite.md."""
