@@ -92,3 +92,24 @@ def test_other_tiles_before_the_slip_do_not_mislead(nki_trace):
     x = INPUTS[0][0]
     step = nki_trace(in_tiles, x, 64, 2.0).first_divergence(nki_trace(in_tiles, x, 128, 1.0))
     assert "nl.add(tile, offset)" in step.location.text
+
+
+def test_right_values_in_the_wrong_place_are_named_although_only_last_bits_change(nki_trace):
+    nl, nisa = nki.language, nki.isa
+
+    def softmax(x, step):
+        output = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
+        tile, peaks = nl.load(x), nl.full((len(x), 2), -30.0, nl.float32)
+        for half in range(2):
+            part = tile[:, 16 * half : 16 * half + 16]
+            nisa.tensor_reduce(peaks[:, half * step : half * step + 1], nl.maximum, part, axis=1)
+        weights = nl.exp(nl.subtract(tile, nl.max(peaks, axis=1, keepdims=True)))
+        total = nl.sum(weights, axis=1, keepdims=True)
+        nl.store(output, nl.multiply(weights, nl.reciprocal(total)))
+        return output
+
+    x = INPUTS[0][0, :128].astype("f4")
+    step = nki_trace(softmax, x, 0).first_divergence(nki_trace(softmax, x, 1))
+    assert step.instruction == "tensor_reduce"
+    assert "pass 2 of 2 (half=1)" in str(step)
+    assert "look at where they go" in str(step)

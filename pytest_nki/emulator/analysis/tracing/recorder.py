@@ -62,7 +62,7 @@ class Recorder:
         self._setters: dict[int, tuple[Register, int]] = {}  # by identity, with the event
         self._loop_variables: dict[Site, tuple[str, ...]] = {}
         self._latest: dict[Site, tuple[str, tuple[tuple[str, int], ...]]] = {}
-        self._bound: dict[str, tuple[int, Any, int]] = {}
+        self._bound: dict[str, Any] = {}  # what each variable held when it was last seen
         self._messages: dict[int, Place] = {}  # by the identity of their values
         self._exchanges = Exchanges(self.tape)
 
@@ -187,6 +187,7 @@ class Recorder:
             tape.sources = {site: site.source for site in {event.site for event in tape.events}}
             variable_of = functools.cache(operator.attrgetter("variable"))
             tape.names = {slot: variable_of(label) for slot, label in tape.labels.items()}
+        self._bound.clear()
         return Recording(tape)
 
     def _record(
@@ -288,13 +289,12 @@ class Recorder:
         return tuple((name, int(each)) for name, each in numbers if isinstance(each, int))
 
     def _bind(self, variables: Any) -> None:
-        bound = self._bound
+        bound, bindings = self._bound, self.tape.bindings
         for name, value in variables.items():
-            if issubclass(type(value), View) and value.array is not None:
-                key = value.storage.slot, value.form, value.offset
-                if bound.get(name) != key:
-                    bound[name] = key
-                    self.tape.bindings.setdefault(name, set()).add(Place(*key, value.form))
+            if bound.get(name) is not value:
+                bound[name] = value
+                if issubclass(type(value), View) and value.array is not None:
+                    bindings.setdefault(name, set()).add(_plain(value))
 
 
 def _plain(view: View) -> Place:
