@@ -250,7 +250,7 @@ def test_transformer_tkg_on_one_rank(nki_run, library, random):
     angles = random.normal(size // 2, 1, 1, dtype=F32)
 
     def per_layer(*shape, fan_in=1):
-        return tuple(random.weights(2, *shape, fan_in=fan_in))
+        return list(random.weights(2, *shape, fan_in=fan_in))
 
     arguments = {
         "X": random.normal(1, 1, hidden),
@@ -275,4 +275,6 @@ def test_transformer_tkg_on_one_rank(nki_run, library, random):
     reference = library(f"{module}_torch.llama3_transformer_fwd_tkg_torch")
     plain = {"replica_groups": [[0]], "mlp_down_proj_layout_enabled": False}
     expected = run_reference(reference, **_with_the_rest_off(reference, arguments | plain))
-    assert_matches(nki_run(library(f"{module}.transformer_tkg"), **arguments), expected)
+    # The reference takes lists, which are no arguments for a kernel.
+    given = {name: tuple(each) if type(each) is list else each for name, each in arguments.items()}
+    assert_matches(nki_run(library(f"{module}.transformer_tkg"), **given), expected)

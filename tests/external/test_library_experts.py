@@ -1,5 +1,7 @@
 """nki-library: routing and mixtures of experts."""
 
+import importlib
+
 import nki.language as nl
 import numpy as np
 import pytest
@@ -115,7 +117,9 @@ def mx_arguments(library, random, monkeypatch):
         "moe.moe_tkg.moe_tkg_torch.moe_tkg_torch_ref",
         "mlp.mlp_tkg.mlp_proj_mxfp4_torch.down_proj_mxfp4_torch_ref",
     ):
-        monkeypatch.setitem(library(f"core.{user}").__globals__, "quantize_to_mx", quantize_by_loop)
+        if importlib.import_module("nki").__version__ >= "0.5":
+            names = library(f"core.{user}").__globals__
+            monkeypatch.setitem(names, "quantize_to_mx", quantize_by_loop)
 
     def per_expert(*shape, exponent):
         drawn = [random_mx(random.rng, shape, "float4_e2m1fn_x4", exponent) for _ in range(4)]
