@@ -19,7 +19,7 @@ from pytest_nki.core.user_code import is_users_frame, last_line_of_user, package
 from pytest_nki.plugin import handlers
 from pytest_nki.plugin.usage import exception_chain
 
-_TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "pytest_nki", "unittest")
+_TEST_FRAMEWORKS = ("_pytest", "doctest", "hypothesis", "unittest")
 _CARRIERS = ("asyncio", "concurrent", "multiprocessing", "threading")
 _MOST_WATCHED = 40  # each holds its frames, and so the arrays in them
 
@@ -44,6 +44,7 @@ class _Watched:
     error: NkiError | AssertionError | None
     stack: list[Site]  # innermost first
     future: Any = None  # that of the pool's task, if it is one
+    async_task: Any = None
 
 
 class ErrorWatch:
@@ -64,7 +65,7 @@ class ErrorWatch:
             self._watched[: len(older)] = swallowed[:1] + of_host[:1]
         stack = _stack_from(sys._getframe(1))
         stack = list(dropwhile(lambda site: package_of(site.frame) == "pytest_nki", stack))
-        self._watched.append(_Watched(error, stack, _task_in(stack)[1]))
+        self._watched.append(_Watched(error, stack, _task_in(stack)[1], _current_async_task()))
 
     def blind_catcher(self) -> SourceLine | None:
         """The line, if any, at which a ``pytest.raises`` will take the last error for any other."""
@@ -101,6 +102,9 @@ class ErrorWatch:
             raised.__cause__ = self.last
 
     def forget(self) -> None:
+        for task in (each.async_task for each in self._watched):
+            if task and task.done() and not task.cancelled():
+                task.exception()  # or asyncio reports it again, from inside the garbage collector
         self._watched, self._tasks = [], {}
 
     def is_tests(self, frame: FrameType) -> bool:
@@ -119,12 +123,17 @@ class ErrorWatch:
         # A helper may well try a comparison, and go on to a looser one.
         if isinstance(error, AssertionError) and package_of(catcher.frame) not in _CARRIERS:
             return None
+        # `gather` and a task group collect what the test's own coroutines raise, and hand it over.
+        is_collected = not getattr(watched.async_task, "_log_traceback", True)
+        is_tests_own = any(self.is_tests(site.frame) for site in passed)
+        if is_collected and is_tests_own and package_of(catcher.frame) == "asyncio":
+            return None
         code = catcher.frame.f_code
         by = f"{display_path(code.co_filename)} in {code.co_name}"
         outcome = error
         if watched.future is not None and package_of(catcher.frame) == "concurrent":
             outcome = watched.future.exception() if watched.future.done() else None
-            if outcome is None or handlers.asks_futures_for_errors(self._function):
+            if outcome is None or self._has_heard_from_a_future(outcome):
                 return None
             by = "a future that nobody read"
         elif package_of(catcher.frame) == "threading":
@@ -135,10 +144,20 @@ class ErrorWatch:
             return None
         return Swallowed(error or outcome, by, last_line_of_user(reversed(passed)))
 
+    def _has_heard_from_a_future(self, outcome: BaseException) -> bool:
+        """Hearing of one failure does for its like: ``map`` stops at the first."""
+        for task in list(self._tasks.values()):
+            other = task.future.exception() if task.future and task.future.done() else None
+            is_alike = type(other) is type(outcome) and _code_of(other) == _code_of(outcome)
+            if is_alike and (again := _raised_again(other, task.stack)) and self._hears(again):
+                return True
+        return handlers.asks_futures_for_errors(self._function)
+
     def _hears(self, catcher: Site) -> bool:
         return (
             self.is_tests(catcher.frame)
             or package_of(catcher.frame) in _TEST_FRAMEWORKS
+            or package_of(catcher.frame).startswith("pytest_")  # a plugin, such as this one
             or any(handlers.raises_blocks_around(*catcher))
         )
 
@@ -167,6 +186,17 @@ class ErrorWatch:
 def is_host_fault(error: NkiError) -> bool:
     """Whether the error says nothing of the kernel, because what was to try it broke."""
     return error.diagnostics[0].blames_host or error.code == "worker-crash"
+
+
+def _code_of(error: BaseException | None) -> str | None:
+    return error.code if isinstance(error, NkiError) else None
+
+
+def _current_async_task() -> Any:
+    try:
+        return sys.modules["asyncio"].current_task()
+    except (KeyError, RuntimeError):
+        return None
 
 
 def _stack_from(frame: FrameType) -> list[Site]:

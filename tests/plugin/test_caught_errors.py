@@ -111,11 +111,12 @@ def test_what_the_test_never_hears_of_fails_it(project):
                 pool.apply_async(work).wait()
 
         @pytest.mark.parametrize("work", [fault, mismatch])
-        def test_gathered(work):
+        def test_forgotten_task(work):
             async def launch():
                 work()
             async def main():
-                await asyncio.gather(launch(), return_exceptions=True)
+                asyncio.create_task(launch())
+                await asyncio.sleep(0)
             asyncio.run(main())
 
         def test_beside_the_name():
@@ -152,7 +153,7 @@ def test_what_the_test_hears_of_does_not(project):
 
         def test_map():
             with ThreadPoolExecutor() as pool, pytest.raises(NkiError):
-                list(pool.map(gather, [TABLE] * 2, [GOOD, BAD]))
+                list(pool.map(gather, [TABLE] * 2, [BAD, BAD]))
 
         def test_exception():
             with ThreadPoolExecutor() as pool:
@@ -165,6 +166,13 @@ def test_what_the_test_hears_of_does_not(project):
         def test_awaited():
             with pytest.raises(NkiError):
                 asyncio.run(asyncio.to_thread(gather, TABLE, BAD))
+
+        def test_gathered():
+            async def launch():
+                gather(TABLE, BAD)
+            async def main():
+                return await asyncio.gather(launch(), return_exceptions=True)
+            assert asyncio.run(main())[0].number == 1006
 
         def test_awaited_mismatch():
             async def compare():
@@ -183,7 +191,7 @@ def test_what_the_test_hears_of_does_not(project):
         def test_expected():
             helpers.suppressed()
     """
-    project(IMPORTS + tests).assert_outcomes(passed=14, xfailed=1)
+    project(IMPORTS + tests).assert_outcomes(passed=15, xfailed=1)
 
 
 def test_a_launch_that_outlives_its_test_fails_it(project):
