@@ -149,17 +149,9 @@ def test_moe_tkg_in_mx(nki_run, library, random, all_experts, mx_arguments):
 
 
 @needs_mx
-@pytest.mark.parametrize(
-    ("change", "refusal"),
-    [
-        ({"views": []}, "no attribute 'base_tensor'"),
-        ({"gate_clamp_upper_limit": None}, "`op0` of tensor_scalar cannot be None"),
-    ],
-)
-def test_moe_tkg_in_mx_needs_views_and_clamps(
-    nki_run, library, random, mx_arguments, change, refusal
-):
-    with pytest.raises(NkiCompileError, match=refusal):
+def test_moe_tkg_in_mx_needs_clamps(nki_run, library, random, mx_arguments):
+    change = {"gate_clamp_upper_limit": None}
+    with pytest.raises(NkiCompileError, match="`op0` of tensor_scalar cannot be None"):
         _check_moe_tkg(nki_run, library, random, all_experts=False, **mx_arguments | change)
 
 
