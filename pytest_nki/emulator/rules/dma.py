@@ -11,7 +11,8 @@ from pytest_nki.emulator.machine.plans import Operand
 from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.rules.addresses import check_dma_address
 from pytest_nki.emulator.rules.operands import check_member, check_tensor
-from pytest_nki.emulator.state.findings import not_emulated, refuse, rule
+from pytest_nki.emulator.state.findings import not_emulated, refuse, rule, warn
+from pytest_nki.emulator.state.run import current_core
 from pytest_nki.emulator.state.versions import (
     holds,
     refused_in,
@@ -31,6 +32,17 @@ def check_dma_operand(name: str, tensor: Any) -> None:
     """Source: "Memory types" of ``dma_copy`` and ``dma_compute``, and the NKI 0.3 release notes."""
     check_tensor(name, tensor)
     check_dma_address(name, tensor)
+    # Source: the compiler's error EVRF051. Only a warning, since a flag reads it as float8_e4m3.
+    if (
+        tensor.dtype.name == "float8_e4m3fn"
+        and not tensor.on_chip
+        and current_core().generation < 4
+    ):
+        warn(
+            "wrong-dtype",
+            f"`{name}` is {tensor!r}, but float8_e4m3fn is not supported before trn3",
+            "convert it to float8_e4m3, whose largest value is 240, or to a 16-bit float",
+        )
     if tensor.buffer is PSUM and (name == "dst" or holds(releases.DMA_CANNOT_READ_PSUM)):
         rule(
             "wrong-buffer",

@@ -16,6 +16,8 @@ from pytest_nki.emulator.state.findings import report, rule
 from pytest_nki.emulator.state.run import Call, Core
 from pytest_nki.emulator.state.sites import Site
 
+_IN_THE_BODY = "allocate the PSUM tile in the body, and add each pass's result to a tile in SBUF"
+
 
 class _OpenLoops(list["LoopEdges"]):
     """The dynamic loops that enclose the current instruction, outermost first."""
@@ -101,7 +103,9 @@ class _FirstPass:
         if plan.engine == "tensor":
             dst = values[0]
             if isinstance(dst, View) and dst.storage in self._outer_psum:
-                self._outer_psum[dst.storage].matmul_wrote(core.site)
+                names = [each.name for each in core.calls[-1][1].parameters]
+                may_add = dict(zip(names, values, strict=False)).get("accumulate", False) is None
+                self._outer_psum[dst.storage].matmul_wrote(core.site, may_add)
 
     def _check_written(self, core: Core, view: View, selector: Any) -> None:
         storage = view.storage
@@ -141,11 +145,20 @@ class _OuterPsum:
         self._earlier_write = storage.last_write
         self._matmul: Site | None = None
 
-    def matmul_wrote(self, site: Site) -> None:
+    def matmul_wrote(self, site: Site, may_add: bool) -> None:
         if self._matmul is None:
             self._matmul = site
             if self._earlier_write is not None:
                 self._report(f"is written before the loop, at {self._earlier_write}")
+            elif may_add:
+                report(
+                    "wrong-buffer",
+                    "this matmul adds each pass of a dynamic loop to PSUM from outside the loop, "
+                    "but the compiler cannot carry PSUM from one pass to the next",
+                    f"{_IN_THE_BODY}; to overwrite on each pass, pass accumulate=False",
+                    severity="warning",
+                    site=site,
+                )
 
     def watch_from_now_on(self) -> None:
         if self._matmul is not None and self._earlier_write is None:
@@ -166,7 +179,7 @@ class _OuterPsum:
             "wrong-buffer",
             f"this matmul is in a dynamic loop, but its PSUM tile {use}; "
             "the compiler cannot keep PSUM across a loop's edge",
-            "allocate the PSUM tile in the body, and add each pass's result to a tile in SBUF",
+            _IN_THE_BODY,
             notes=[f"the loop is at {self._loop}"],
             site=self._matmul,
         )

@@ -134,3 +134,17 @@ def test_both_cores_have_the_same_loops(both):
 
     refused = [("deadlock", "nl.fori_loop(0, 2, lambda _: None)")]
     assert found(kernel, lnc=2) == ([] if both else refused)
+
+
+def test_psum_does_not_add_up_across_passes():
+    def kernel(x):
+        tile, total, product = load(x), nl.zeros((32, 32), nl.float32), in_psum()
+
+        def step(_):
+            nisa.nc_matmul(product, tile, tile)
+            nisa.tensor_copy(total, product)
+
+        nl.fori_loop(0, 3, step)
+        return store(total)
+
+    assert found(kernel, X) == [("wrong-buffer?", "nisa.nc_matmul(product, tile, tile)")]

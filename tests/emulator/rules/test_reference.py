@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from pytest_nki.core.dtypes import dtype_named
 from tests.emulator.compute.harness import Out, codes
-from tests.emulator.support import nisa, nl
+from tests.emulator.support import launch, load, nisa, nl, store
 
 X = np.arange(256, dtype=np.float32).reshape(16, 16)
 
@@ -35,3 +36,18 @@ def test_topk_wants_an_even_number_of_columns(columns, expected):
         nisa.topk(values, indices, nl.copy(x, dtype=nl.bfloat16), 16 * columns)
 
     assert codes(top, values=Out((16, 8), nl.bfloat16, fill=0.0), x=X[:, :columns]) == expected
+
+
+def test_hbm_is_not_created_with_a_value():
+    result = launch(lambda: nl.zeros((4, 4), nl.float32, nl.shared_hbm))
+    assert [(each.code, each.severity) for each in result.diagnostics] == [
+        ("wrong-buffer", "warning")
+    ]
+
+
+@pytest.mark.parametrize(("device", "expected"), [("trn2", {"wrong-dtype"}), ("trn3", set())])
+def test_an_argument_of_float8_e4m3fn_needs_trn3(device, expected):
+    x = np.ones((4, 4)).astype(dtype_named("float8_e4m3fn"))
+    result = launch(lambda x: store(load(x)), x, device=device)
+    assert {each.code for each in result.diagnostics} == expected
+    assert not result.errors

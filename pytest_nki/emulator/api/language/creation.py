@@ -17,7 +17,8 @@ from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, count_dma, read, step, write
 from pytest_nki.emulator.memory.storage import SBUF
 from pytest_nki.emulator.rules.operands import check_buffer
-from pytest_nki.emulator.state.findings import refuse
+from pytest_nki.emulator.state.findings import refuse, warn
+from pytest_nki.emulator.state.run import current_core
 
 __all__ = ["full", "ones", "rand", "shared_identity_matrix", "zeros", "zeros_like"]
 
@@ -29,6 +30,12 @@ def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = SBUF, name: str 
     if tensor.on_chip:
         memset(tensor, fill_value)
     else:
+        if not current_core().legacy:
+            warn(
+                "wrong-buffer",
+                "the compiler is reported to refuse a tensor in HBM that is created with a value",
+                "allocate it with nl.ndarray, and store a filled SBUF tile into it",
+            )
         element = ndarray((1, 1), dtype)
         memset(element, fill_value)
         fill(tensor, element)
