@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The second run is meant to fail: pytest exits with 1 when tests fail, and only then.
 demo: $(VENV)/.has-test
 	$(BIN)/pytest example_kernels --nki-device=trn2 --nki-backend=emulator
-	@printf '\n\nNow three kernels that fail on purpose, to show the reports.\n\n'
+	@printf '\n\nNow a fault, a wrong number and a slowdown, on purpose, each at its line.\n\n'
 	$(BIN)/pytest example_kernels/failing_on_purpose.py --nki-device=trn2 --nki-backend=emulator \
 		--quiet --tb=short -rN; test $$? -eq 1
 

@@ -84,3 +84,29 @@ def double_the_first_tile_only(x: nl.NkiTensor) -> nl.NkiTensor:
         nisa.tensor_scalar(dst=tile, data=tile, op0=nl.multiply, operand0=2.0)
         nl.store(result[start : start + 128, :], tile)
     return result
+
+
+@nki.jit
+def exponentials_with_a_wrong_tail(x: nl.NkiTensor) -> nl.NkiTensor:
+    """Treats the ragged last columns apart, and there applies the wrong function."""
+    result = nl.ndarray(x.shape, dtype=x.dtype, buffer=nl.shared_hbm)
+    whole = x.shape[1] // 512 * 512
+    tile = nl.load(x)
+    for start in range(0, whole, 512):
+        nisa.activation(tile[:, nl.ds(start, 512)], nl.exp, tile[:, nl.ds(start, 512)])
+    nisa.activation(tile[:, whole:], nl.relu, tile[:, whole:])
+    nl.store(result, tile)
+    return result
+
+
+@nki.jit
+def add_pairs_by_strided_dma(x: nl.NkiTensor) -> nl.NkiTensor:
+    """Picks every other column as it loads, so the DMA moves one element at a time.
+
+    Its baseline is from when the pairs lay in two halves. The counts of both are the same.
+    """
+    result = nl.ndarray((x.shape[0], x.shape[1] // 2), dtype=x.dtype, buffer=nl.shared_hbm)
+    first = nl.load(x[:, 0::2])
+    second = nl.load(x[:, 1::2])
+    nl.store(result, nl.add(first, second))
+    return result

@@ -1,4 +1,4 @@
-"""Three failures, to show the reports. pytest collects this file only when it is named."""
+"""A fault, a wrong number and a slowdown. pytest collects this file only when it is named."""
 
 import numpy as np
 
@@ -12,11 +12,10 @@ def test_gather(nki_run, normal):
     nki_run(gather_rows, normal(128, 512), rows)
 
 
-def test_sum(nki_run, normal):
-    x = normal(4, 128, 64)
-    assert_close(nki_run(bugs.sum_without_memset, x), x.sum(axis=0))
+def test_exponentials(nki_run, normal):
+    x = normal(128, 1100)
+    assert_close(nki_run(bugs.exponentials_with_a_wrong_tail, x), np.exp(x))
 
 
-def test_double(nki_run, normal):
-    x = normal(512, 256)
-    assert_close(nki_run(bugs.double_the_first_tile_only, x), 2 * x)
+def test_pairs(nki_benchmark, normal):
+    nki_benchmark(bugs.add_pairs_by_strided_dma, normal(128, 2048))

@@ -9,7 +9,8 @@ from pytest_nki.plugin.options import OPTIONS, flag_of
 from pytest_nki.plugin.usage import FIXTURES, MARKERS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_tutorial.py follows it step by step
 EXAMPLE = re.compile(r"^```\w*\n(# ([\w/.-]+\.(?:py|yaml))\n.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -18,7 +19,9 @@ def text_of(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page != TUTORIAL and EXAMPLE.search(text_of(page))],
+    ids=lambda page: page.name,
 )
 def test_the_examples_pass(pytester, page):
     for source, name in EXAMPLE.findall(text_of(page)):
