@@ -21,8 +21,8 @@ def tile(columns=1024, dtype=nl.float32, buffer=nl.sbuf, partitions=128, **optio
     return nl.ndarray((partitions, columns), dtype, buffer, **options)
 
 
-def hbm(*shape, dtype=nl.float32):
-    return nl.ndarray(shape, dtype, nl.shared_hbm)
+def hbm(*shape, dtype=nl.float32, buffer=nl.private_hbm):
+    return nl.ndarray(shape, dtype, buffer)
 
 
 def costed(kernel, *args, device="trn2", lnc=1):

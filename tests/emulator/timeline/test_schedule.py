@@ -162,7 +162,7 @@ def slow_on_core_0():
 
 def test_a_barrier_holds_a_core_back_until_the_other_has_stored():
     def kernel():
-        shared, core = hbm(2, 128, 960), nl.program_id(0)
+        shared, core = hbm(2, 128, 960, buffer=nl.shared_hbm), nl.program_id(0)
         nl.store(shared[core], slow_on_core_0())
         nisa.core_barrier(shared, (0, 1))
         nl.load(shared[1 - core])

@@ -37,7 +37,8 @@ def first_occupants(run: Run, stream: Stream) -> Array:
     spare = np.maximum(capacity - _peaks(memory, first, last, size)[memory], 0)
     group = kind[tiles] * stream.cores + core
     live = _peaks(group, first, last, np.ones_like(size))[group]
-    pool = np.minimum(live * BUFFERS_PER_TILE, live + spare // size)
+    fitting = live + spare // size
+    pool = np.where(in_psum, fitting, np.minimum(fitting, live * BUFFERS_PER_TILE))
 
     # A group's nth tile to be written follows its (n - pool)th to be finished with.
     born, died = np.lexsort((first, group)), np.lexsort((last, group))

@@ -41,7 +41,8 @@ RUN_NS = 10.0
 # Fitted on the RoPE kernels of kda-for-trainium.
 MERGED_RUN_NS = 4.0
 
-# The buffers that the compiler gives a tile which is allocated in a loop, if memory allows.
+# The buffers that the compiler gives a tile in SBUF which is allocated in a loop, if memory
+# allows. A tile in PSUM rotates through every free bank.
 # Fitted on the Trn1 kernels of AccelOpt and Autocomp.
 BUFFERS_PER_TILE = 3
 
