@@ -195,7 +195,8 @@ def copy_with(**options):
 
 def gather_with(mode):
     def kernel():
-        nisa.dma_copy(sbuf(4, 4), rows_of(hbm(8, 4), sbuf(4, 1, dtype=nl.int32)), dge_mode=mode)
+        table = nl.ndarray((8, 4), nl.float32, nl.private_hbm)
+        nisa.dma_copy(sbuf(4, 4), rows_of(table, sbuf(4, 1, dtype=nl.int32)), dge_mode=mode)
 
     return kernel
 
