@@ -5,8 +5,9 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -22,6 +23,7 @@ SMALLEST_SHARED = 4 * 1024**2
 
 _POOL = ".arrays"  # in the run's folder, while the run lasts
 _BYTES_USED = "bytes-used"
+_WRITER = "writer"
 _SHARED_ARRAY = "array"
 
 
@@ -40,6 +42,13 @@ class ArrayStore:
             for name, array in arrays.items()
             if array.nbytes >= SMALLEST_SHARED
         }
+        # Or two workers that fail at once would each store the array.
+        with self._locked(_WRITER) if pooled else contextlib.nullcontext():
+            return self._save(files, pooled)
+
+    def _save(
+        self, files: Mapping[Path, Mapping[str, Array]], pooled: dict[tuple[Path, str], Path]
+    ) -> list[Path] | None:
         sizes = {
             pooled.get((path, name), (path, name)): array.nbytes
             for path, arrays in files.items()
@@ -65,9 +74,7 @@ class ArrayStore:
         """Count bytes against the limit, which all the processes of the run share."""
         if self._limit is None:
             return True
-        self._pool.mkdir(exist_ok=True)
-        with (self._pool / _BYTES_USED).open("a+") as ledger:
-            fcntl.flock(ledger, fcntl.LOCK_EX)
+        with self._locked(_BYTES_USED) as ledger:
             ledger.seek(0)
             used = int(ledger.read() or 0) + size
             if used > self._limit and not regardless:
@@ -75,6 +82,13 @@ class ArrayStore:
             ledger.truncate(0)
             ledger.write(str(used))
         return True
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[TextIO]:
+        self._pool.mkdir(exist_ok=True)
+        with (self._pool / name).open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
 
 
 def load_kept_arrays(path: Path) -> dict[str, Array]:
@@ -109,7 +123,6 @@ def _link_or_write(pooled: Path, path: Path, array: Array) -> None:
     except OSError:  # it is the first, or this file system has no hard links
         save_arrays(path, {_SHARED_ARRAY: array})
         with contextlib.suppress(OSError):
-            pooled.parent.mkdir(exist_ok=True)
             os.link(path, pooled)
 
 
