@@ -3,6 +3,8 @@
 import dataclasses
 import enum
 import functools
+from functools import partial
+from types import SimpleNamespace
 
 import ml_dtypes
 import nki
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 
 from pytest_nki.backends.neuron import leases
+from pytest_nki.backends.repeats import run_repeatedly
 from pytest_nki.core.launch import Timing
 from tests.diagnostics.neff_builder import build_neff
 from tests.neuron.bench import X
@@ -179,3 +182,14 @@ def test_a_compiled_handle_runs_without_the_compiler_even_with_no_cache(bench):
     assert bench.host.compiled() == ["copy"]
     bench.passes(copy, X, mode="compile")
     assert bench.host.compiled() == ["copy", "copy"]
+
+
+def test_repeats_are_compiled_once_and_each_runs_on_the_device(bench):
+    bench.configure(no_cache=True)
+    backend = bench.backend
+    bench.backend = SimpleNamespace(name="neuron", run=partial(run_repeatedly, backend.run))
+    target = np.zeros_like(X)
+    bench.passes(overwrite, target, X, repeat=3)
+    bench.backend = backend
+    np.testing.assert_array_equal(target, X)
+    assert (len(bench.host.events("compile")), len(bench.host.events("execute"))) == (1, 3)

@@ -167,6 +167,42 @@ def test_a_legacy_kernel_with_a_closure(mutate):
     assert [m["caught_by"] for m in found.at("closure")] == ["comparison"] * 2
 
 
+def test_methods_inner_functions_and_decorated_helpers_are_changed_too(mutate):
+    found = mutate(
+        """
+        import functools
+
+        def wrapped(function):
+            return functools.wraps(function)(lambda tile: function(tile))
+
+        class Base(nl.NKIObject):
+            def apply(self, tile):
+                nisa.tensor_scalar(tile, tile, nl.multiply, 3.0)  # method
+
+        class Derived(Base):
+            def apply(self, tile):
+                super().apply(tile)
+
+        @wrapped
+        def helper(tile):
+            def inner():
+                nisa.tensor_scalar(tile, tile, nl.add, 1.0)  # inner
+            inner()
+
+        def kernel(x, step):
+            step.apply(tile := nl.load(x))
+            helper(tile)
+            nl.store(out := nl.ndarray(x.shape, x.dtype, nl.shared_hbm), tile)
+            return out
+
+        @nki_options(allow="python-subset")
+        def test_it(nki_run):
+            assert_close(nki_run(kernel, normal(4), Derived()), 3 * normal(4) + 1)
+        """
+    )
+    assert [m["caught_by"] for m in found.at("method") + found.at("inner")] == ["comparison"] * 6
+
+
 def test_a_reference_that_shares_a_helper_keeps_the_true_one(mutate):
     found = mutate(
         """
