@@ -8,20 +8,32 @@ from pytest_nki.cli.main import COMMANDS
 from pytest_nki.plugin.options import OPTIONS, flag_of
 from pytest_nki.plugin.usage import FIXTURES, MARKERS
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+INDEX = ROOT / "docs" / "README.md"
 TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_tutorial.py follows it step by step
 EXAMPLE = re.compile(r"^```\w*\n(# ([\w/.-]+\.(?:py|yaml))\n.*?)^```", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
+def anchors_of(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.+)", text_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if page != TUTORIAL and EXAMPLE.search(text_of(page))],
-    ids=lambda page: page.name,
+    ids=name_of,
 )
 def test_the_examples_pass(pytester, page):
     for source, name in EXAMPLE.findall(text_of(page)):
@@ -33,10 +45,12 @@ def test_the_examples_pass(pytester, page):
     assert {"passed", "xfailed"} & set(result.parseoutcomes())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text_of(page))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in LINK.findall(text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
 
 
 def test_every_public_name_is_documented():
@@ -46,5 +60,6 @@ def test_every_public_name_is_documented():
     assert [x for x in OPTIONS if flag_of(x) not in manual and f"`nki_{x}`" not in manual] == []
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text_of(PAGES[0])] == []
+def test_the_index_lists_every_page():
+    linked = {(INDEX.parent / path).resolve() for path, _ in LINK.findall(text_of(INDEX))}
+    assert [name_of(page) for page in PAGES[1:] if page not in {*linked, INDEX}] == []

@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/emulator.md from the emulator: ``python tools/coverage_table.py``."""
+"""Rewrite the tables of docs/reference/emulator.md: ``python tools/coverage_table.py``."""
 
 import inspect
 import textwrap
@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_nki.core.device import DEVICES
 from pytest_nki.emulator.api.modules import names_of
 
-PAGE = Path(__file__).parent.parent / "docs" / "emulator.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "emulator.md"
 START = "<!-- written by tools/coverage_table.py -->\n"
 END = "<!-- end of what it writes -->\n"
 ENGINES = {

@@ -1,4 +1,4 @@
-"""Prints docs/codes.md: ``python -m pytest_nki.diagnostics.reference_page > docs/codes.md``."""
+"""Prints the page of codes, for docs/reference/codes.md. Run it with ``python -m``."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,7 +13,7 @@ from pytest_nki.diagnostics.entry import Entry
 _INTRODUCTION = """\
 # Codes
 
-<!-- Generated: python -m pytest_nki.diagnostics.reference_page > docs/codes.md -->
+<!-- Generated: python -m pytest_nki.diagnostics.reference_page > docs/reference/codes.md -->
 
 `pytest-nki explain CODE` prints any entry below. Markers and `explain` take a name in any case,
 with or without `NRT_` or `NCC_`, or a status number. "Fault" is this project's reading of where to

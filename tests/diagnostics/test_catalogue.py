@@ -52,9 +52,9 @@ def test_only_codes_with_a_page_are_linked():
 
 
 def test_the_reference_page_is_current():
-    page = Path(__file__).parents[2] / "docs" / "codes.md"
+    page = Path(__file__).parents[2] / "docs" / "reference" / "codes.md"
     assert page.read_text(encoding="utf-8") == reference_page(), (
-        "run: python -m pytest_nki.diagnostics.reference_page > docs/codes.md"
+        "run: python -m pytest_nki.diagnostics.reference_page > docs/reference/codes.md"
     )
 
 

@@ -1,4 +1,4 @@
-"""The opt-in check of estimates against published device times. See docs/estimates.md."""
+"""The opt-in check of estimates against published device times. See docs/how-to/estimates.md."""
 
 import os
 from pathlib import Path

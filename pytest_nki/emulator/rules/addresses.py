@@ -1,6 +1,6 @@
 """Where an operand may sit at a run-time offset, and how far a DMA may reach in HBM.
 
-docs/rules.md has the evidence for each rule.
+docs/reference/rules.md has the evidence for each rule.
 """
 
 from pytest_nki.core.text import byte_size

@@ -1,7 +1,7 @@
 """Which engine, operator and dtype go together on each generation of NeuronCore.
 
-Every operator that an instruction is given is looked up in one table. docs/rules.md has the
-evidence for each row.
+Every operator that an instruction is given is looked up in one table. docs/reference/rules.md
+has the evidence for each row.
 """
 
 from collections.abc import Callable, Collection, Mapping

@@ -1,6 +1,6 @@
 """What may cross the edge of a dynamic loop: neither PSUM, nor the tiles of the body itself.
 
-docs/rules.md has the evidence for each rule.
+docs/reference/rules.md has the evidence for each rule.
 """
 
 from typing import Any
