@@ -81,11 +81,13 @@ def main():
     if pending(arguments.size):
         # With some to spare, for the places of those that turn out to be skipped.
         candidates = pending(arguments.size + len(pending(arguments.size)) // 4)
-        scratch = folder / "scratch"
-        places = [f"--output-directory={scratch}", f"--nki-artifacts-dir={scratch}/kept"]
         files = sorted({f"test/{file_of(case)}" for case in candidates})
         limits = arguments.seconds, arguments.gib
         plugin = IsolatedCases(candidates, cheapest_first(), folder, *limits)
+        places = [
+            f"--output-directory={plugin.scratch}",
+            f"--nki-artifacts-dir={plugin.scratch}/nki",
+        ]
         pytest.main([*_OPTIONS, *places, "-qq", "--tb=short", *options, *files], plugins=[plugin])
     results = read_results(log)
     sample = sample_of(order, arguments.size, results)

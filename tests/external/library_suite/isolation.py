@@ -28,6 +28,7 @@ class IsolatedCases:
         self._cases, self._folder, self._seconds, self._gib = cases, folder, seconds, gib
         self._functions = {case.partition("[")[0].rpartition("::")[2] for case in candidates}
         self._reports = []
+        self.scratch = folder / f"scratch-{os.getpid()}"  # several runs may share the folder
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, name):
@@ -94,7 +95,7 @@ class IsolatedCases:
         return result
 
     def _in_child(self, item, device, allowed):
-        scratch = self._folder / "scratch"
+        scratch = self.scratch
         scratch.mkdir(exist_ok=True)
         answer = scratch / "result.pickle"
         if (child := os.fork()) == 0:
