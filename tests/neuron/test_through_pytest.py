@@ -135,7 +135,7 @@ def test_a_fault_on_the_device_gets_its_line_from_the_emulator(
         ("compiler", "pip install neuronx-cc"),
         ("nki", "--nki-compiler-python"),
         ("nrtpy", "--nki-runtime-python"),
-        ("numpy", "with NumPy and the SDK"),
+        ("numpy", "needs NumPy and the SDK"),
         ("libnrt", "aws-neuronx-runtime-lib"),
         ("driver", "aws-neuronx-dkms"),
         ("device", "--device=/dev/neuron0"),
