@@ -49,6 +49,7 @@ class _Instruction:
         self.results: list[Any] = []  # those that garbage changed
         self.frame: tuple[int, int] = (0, 0)  # identities of the last one's frame and code
         self.frame_offset = 0
+        self.loop_variables: tuple[tuple[str, int], ...] = ()
         self.collective: tuple[Collective, Sequence[View]] | None = None
 
 
@@ -62,6 +63,7 @@ class Recorder:
         self._setters: dict[int, tuple[Register, int]] = {}  # by identity, with the event
         self._loop_variables: dict[Site, tuple[str, ...]] = {}
         self._latest: dict[Site, tuple[str, tuple[tuple[str, int], ...]]] = {}
+        self._places: dict[int, Place] = {}  # the latest of each slot
         self._bound: dict[str, Any] = {}  # what each variable held when it was last seen
         self._messages: dict[int, Place] = {}  # by the identity of their values
         self._exchanges = Exchanges(self.tape)
@@ -202,7 +204,7 @@ class Recorder:
         event.rank = core.run.rank
         for at, operand_at in recipe.views.items():
             operand, written = values[operand_at], at in recipe.writes
-            place: Place | None = _plain(operand)
+            place: Place | None = self._place_of(operand)
             if current.located:
                 place = current.located.get((id(operand), written), place)
             if place is None:
@@ -214,7 +216,7 @@ class Recorder:
                 event.added_to = _added_to(core, operand, current)
         for at in recipe.receipts:
             places[at] = self._messages[id(values[at])]
-        held = [*recipe.foreign, *recipe.positions]
+        held = recipe.foreign + recipe.positions
         if current.results:
             changed = set(map(id, current.results))
             held += [each.result for each in recipe.played if id(values[each.result]) in changed]
@@ -285,8 +287,12 @@ class Recorder:
         names = self._loop_variables.get(site)
         if names is None:
             names = self._loop_variables[site] = loop_variables_at(site.code.co_filename, site.line)
-        numbers = ((name, variables.get(name)) for name in names)
-        return tuple((name, int(each)) for name, each in numbers if isinstance(each, int))
+        found = tuple(
+            [(name, int(each)) for name in names if isinstance(each := variables.get(name), int)]
+        )
+        if found != current.loop_variables:
+            current.loop_variables = found
+        return current.loop_variables  # the events of one pass share it
 
     def _bind(self, variables: Any) -> None:
         bound, bindings = self._bound, self.tape.bindings
@@ -294,7 +300,15 @@ class Recorder:
             if bound.get(name) is not value:
                 bound[name] = value
                 if issubclass(type(value), View) and value.array is not None:
-                    bindings.setdefault(name, set()).add(_plain(value))
+                    bindings.setdefault(name, []).append(self._place_of(value))
+
+    def _place_of(self, view: View) -> Place:
+        """Uses of one tile share a place, since the garbage collector's work grows with objects."""
+        slot = view.storage.slot
+        place = self._places.get(slot)
+        if place is None or place.form is not view.form or place.offset != view.offset:
+            place = self._places[slot] = _plain(view)
+        return place
 
 
 def _plain(view: View) -> Place:

@@ -143,7 +143,7 @@ class Recording:
 
     def _tiles_of(self, variable: str) -> dict[int, list[Place]]:
         tiles: dict[int, list[Place]] = {}
-        for place in self._tape.bindings.get(variable, ()):
+        for place in set(self._tape.bindings.get(variable, ())):
             tiles.setdefault(place.slot, []).append(place)
         # Tiles that no variable was seen to hold go by their name, or by the allocating line.
         is_bound = bool(tiles)

@@ -114,7 +114,7 @@ class Tape:
     labels: dict[int, Label] = field(default_factory=dict)  # by slot
     initial: dict[int, Array] = field(default_factory=dict)  # of arguments and constants
     outputs: dict[str, Place] = field(default_factory=dict)
-    bindings: dict[str, set[Place]] = field(default_factory=dict)  # by the kernel's variables
+    bindings: dict[str, list[Place]] = field(default_factory=dict)  # by the kernel's variables
     # Read while the kernel's source is at hand, which for a rebuilt kernel is not for long.
     sources: dict[Site, SourceLine] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=dict)  # by slot, as `Label.variable` gives them
