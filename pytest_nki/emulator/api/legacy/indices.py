@@ -140,7 +140,8 @@ class Index:
         return Index(low, (0,) * self.ndim, self.shape)
 
     def __mod__(self, other: Any) -> "Index":
-        return self - self // other * other
+        multiple: Index = self // other * other
+        return self - multiple
 
     def _not_affine(self, other: object = None) -> NoReturn:
         not_emulated(
