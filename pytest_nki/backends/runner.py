@@ -155,7 +155,7 @@ class Runner:
             result.diagnostics[:0] = filter(None, [nan_check.nan_in(result.outputs)])
         if result.executed is None:
             result.executed = executes and not any(e.phase == "setup" for e in result.errors[:1])
-        only_compiled = name == "neuron" and not result.core
+        only_compiled = name == "neuron" and not (result.core or result.executed)
         for diagnostic in result.diagnostics:
             if diagnostic.phase != "setup" and not diagnostic.ran_on:
                 place = "the Neuron compiler" if only_compiled else name

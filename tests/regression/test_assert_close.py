@@ -228,7 +228,7 @@ def test_packed_types_compare_bit_for_bit():
 def test_torch_tensors_are_recognised_without_importing_torch(monkeypatch):
     class Tensor:
         device, dtype = types.SimpleNamespace(type="cpu"), "torch.float32"
-        detach = lambda self: self  # noqa: E731
+        detach = resolve_neg = lambda self: self
         numpy = lambda self: VALUES  # noqa: E731
 
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=Tensor))

@@ -120,7 +120,7 @@ def test_a_run_on_two_devices_fills_every_report(project, pytester, on_github):
     assert (run.exit_status, run.problems, len(run.tests)) == (1, [], 8)
     page = Page((pytester.path / "r.html").read_text("utf-8"))
     assert '5 |     return x["<b>"]' in page.text
-    assert len(page.all("img")) == 2
+    assert len(page.all("svg")) == 1  # both devices share the heat map
     line = (PRELUDE + FAILURES).strip().count("\n") + 1
     assert [each.split("::")[1] for each in annotations(result)] == [
         f"error file=test_it.py,line={line},title=output mismatch",
@@ -137,7 +137,8 @@ def test_one_device_gets_no_table_and_a_laptop_no_annotations(project):
 
 def test_a_run_without_kernels_is_silent(pytester, on_github):
     pytester.makepyfile("def test_plain(): assert False")
-    pytester.runpytest("--nki-device=trn2").stdout.no_fnmatch_line("*NKI kernels*")
+    # In this process, nki has been imported.
+    pytester.runpytest_subprocess("--nki-device=trn2").stdout.no_fnmatch_line("*NKI kernels*")
     assert not on_github.exists()
 
 

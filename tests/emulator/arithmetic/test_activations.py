@@ -33,6 +33,7 @@ DEFINITIONS = {
     ),
     "gelu_dx": derivative(gelu),
     "log": math.log,
+    "log1p": math.log1p,
     "mish": lambda x: x * math.tanh(math.log1p(math.exp(x))),
     "prelu": lambda x: max(x, 0),
     "reciprocal": lambda x: 1 / x,
@@ -55,7 +56,7 @@ def test_each_function_matches_its_definition(name):
     points = np.geomspace(1e-6, 30, 400, dtype=np.float32)
     if name == "sin":
         points = points[points < math.pi]
-    if name not in ("log", "sqrt", "rsqrt"):
+    if name not in ("log", "log1p", "sqrt", "rsqrt"):
         points = np.concatenate([points, -points])
     with np.errstate(over="ignore"):
         actual = ACTIVATIONS[name](points)

@@ -46,7 +46,9 @@ LOOPS = [fori_loop, dynamic_range, while_loop, bare_while]
 
 
 def found(result):
-    return [(each.severity, each.code) for each in result.diagnostics]
+    """Apart from the warning that NKI 0.7 refuses the older kinds of loop."""
+    findings = [(each.severity, each.code) for each in result.diagnostics]
+    return [each for each in findings if each != ("warning", "unsupported-in-version")]
 
 
 @pytest.mark.parametrize("loop", LOOPS)

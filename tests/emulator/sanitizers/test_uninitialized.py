@@ -155,7 +155,7 @@ def test_an_output_that_data_fill_only_warns(how):
                 nisa.dma_copy(output[:4], tensor)
         return output
 
-    result = launch(kernel, ONES, np.int32([[0], [2], [4], [6]]))
+    result = launch(kernel, ONES, np.int32([[0], [2], [4], [6]]), allow=["unsupported-in-version"])
     assert [(each.code, each.severity) for each in result.diagnostics] == [
         ("unwritten-output", "warning")
     ]
