@@ -1,6 +1,5 @@
 """Judgements on a whole run, made on the controller so that they hold under xdist."""
 
-import sys
 from collections import Counter
 from typing import Any
 
@@ -52,7 +51,7 @@ class RunChecks:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config, outside = self._run.config, self._run.launches_outside_tests
         notices = self._run.notices_outside_tests
-        self._imported_nki |= "nki" in sys.modules or "neuronxcc.nki" in sys.modules
+        self._imported_nki |= self._run.has_imported_nki
         if self._on_worker:
             output = config.workeroutput  # type: ignore[attr-defined]
             output.update(nki_launches=to_plain(outside), nki_notices=notices)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -16,11 +17,14 @@ from pytest_nki.core.errors import NkiSetupError
 from pytest_nki.core.records import LaunchRecord
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import printable
+from pytest_nki.core.user_code import TRACING_PACKAGES
 from pytest_nki.plugin.resolve_settings import resolve_settings, usage_error
 from pytest_nki.plugin.xla_on_cpu import XlaOnCpu
 
 if TYPE_CHECKING:
     from pytest_nki.artifacts.run_folder import RunFolder
+
+_NKI_MODULES = ("nki", "neuronxcc.nki")
 
 
 class RunState:
@@ -41,6 +45,7 @@ class RunState:
         self.xla = XlaOnCpu(wanted=given.get("xla_on_cpu", (False,))[0])
         self.cleanup.enter_context(self.xla.applied())
         self.cleanup.callback(self._close)
+        self._loaded_before = frozenset(sys.modules)
 
     def check_settings(self) -> None:
         """Those that cannot be checked until every plugin has offered its back ends."""
@@ -82,6 +87,18 @@ class RunState:
         finally:
             self.runner.close()
             self.settings, self.runner = usual
+
+    @property
+    def has_imported_nki(self) -> bool:
+        if self._loaded_before.isdisjoint(_NKI_MODULES):
+            return any(name in sys.modules for name in _NKI_MODULES)
+        # An earlier run in this process loaded it, so look at what this run's modules hold.
+        return any(
+            type(value) is ModuleType and value.__name__.partition(".")[0] in TRACING_PACKAGES
+            for name, module in list(sys.modules.items())
+            if name not in self._loaded_before
+            for value in list(getattr(module, "__dict__", {}).values())
+        )
 
     def progress(self, message: str) -> None:
         capture = self.config.pluginmanager.getplugin("capturemanager")
