@@ -118,6 +118,20 @@ def test_a_tile_too_large_for_a_second_buffer_stalls_like_a_reused_one():
     assert fresh == reused
 
 
+def test_spilling_does_not_take_a_small_tiles_buffers():
+    def kernel(count):
+        large = [nl.ndarray((128, 30_000), nl.float32) for _ in range(count)]
+        for each in large:
+            nisa.memset(each[:, :1], 0.0)
+        pipeline(64, reuse=False)
+        for each in large:
+            nisa.memset(each[:, :1], 0.0)
+
+    fits, spills = estimate(kernel, 1), estimate(kernel, 2)
+    assert "lower bound" in spills.caveats[0]
+    assert spills.total_us == pytest.approx(fits.total_us)
+
+
 def test_a_second_psum_tile_hides_the_eviction():
     def kernel(count):
         left, right = tile(128, nl.bfloat16), tile(512, nl.bfloat16)

@@ -12,6 +12,8 @@ from pytest_nki.emulator.analysis.timeline.stream import Stream, distinct
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, PSUM_BANK_BYTES, SBUF, Label
 from pytest_nki.emulator.state.run import Run
 
+_SHARE_FREED_BY_SPILLING = 64  # about 3 KiB of SBUF, and no bank of PSUM
+
 
 def first_occupants(run: Run, stream: Stream) -> Array:
     """For each slot, the slot of the first tile that lay in its buffer."""
@@ -34,7 +36,9 @@ def first_occupants(run: Run, stream: Stream) -> Array:
     core, device = stream.core[first], run.launch.device
     memory = core * 2 + in_psum
     capacity = np.where(in_psum, device.psum_bytes, device.sbuf_bytes)
-    spare = np.maximum(capacity - _peaks(memory, first, last, size)[memory], 0)
+    spare = capacity - _peaks(memory, first, last, size)[memory]
+    # A kernel that spills anyway can spill a little more, so its small tiles keep their buffers.
+    spare = np.where(spare < 0, capacity // _SHARE_FREED_BY_SPILLING, spare)
     group = kind[tiles] * stream.cores + core
     live = _peaks(group, first, last, np.ones_like(size))[group]
     fitting = live + spare // size
