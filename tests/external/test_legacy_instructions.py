@@ -5,7 +5,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-# Each test that fails, with a part of its failure. docs/how-to/legacy.md gives the reasons.
+# Each test that fails, with a part of its failure. docs/reference/aws-kernels.md says why.
 FAILURES = {
     "test_activation": "False is not true",
     "test_indirect_load_oob_err_negative": "NRT_EXEC_OOB",

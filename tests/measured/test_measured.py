@@ -1,4 +1,4 @@
-"""The opt-in check of estimates against published device times. See docs/how-to/estimates.md."""
+"""The opt-in check of estimates against device times. See docs/contributing/testing.md."""
 
 import os
 from pathlib import Path

@@ -1,7 +1,7 @@
 """The model's constants. A change here needs a new ``MODEL_VERSION``.
 
 "Documented" names AWS's page. "Fitted" names the published device times that chose the value;
-docs/how-to/estimates.md says which times the model is judged on.
+docs/reference/time-model.md says which times the model is judged on.
 """
 
 from dataclasses import dataclass
