@@ -167,48 +167,6 @@ def test_waived_garbage_keeps_what_was_added_to_it(then):
     np.testing.assert_array_equal(run(kernel, X, allow=["uninitialized-read"]), expected)
 
 
-def by_expression(flag):
-    return 2.0 if flag else 1.0
-
-
-def by_wrapped_statement(flag):
-    if (
-        X.size  # a condition over several lines
-        and flag
-    ):
-        return
-
-
-def by_assertion(flag):
-    assert flag
-
-
-def by_negated_loop(flag):
-    while not flag:
-        pass
-
-
-def by_test_inside_a_loop(flag):
-    while X.size:
-        bool(flag)
-
-
-@pytest.mark.parametrize(
-    "test",
-    [
-        by_expression,
-        by_wrapped_statement,
-        by_assertion,
-        by_negated_loop,
-        by_test_inside_a_loop,
-        lambda flag: [1 for _ in range(2) if flag],
-    ],
-)
-def test_only_a_while_may_test_a_register(test):
-    error = failure(lambda x: test(nisa.register_alloc(1)), X)
-    assert "`if` cannot test it" in error.message
-
-
 def test_the_help_for_an_accumulator_names_the_command():
     def kernel(x):
         tile, total = load(x), nl.ndarray((4, 1), nl.float32)

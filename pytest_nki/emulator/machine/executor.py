@@ -15,7 +15,9 @@ from pytest_nki.emulator.machine.access import store
 from pytest_nki.emulator.machine.flows import EFFECT, READ, WRITE
 from pytest_nki.emulator.machine.plans import Plan, Step, Value, as_operand, given
 from pytest_nki.emulator.machine.routines import routine_of
-from pytest_nki.emulator.state.findings import rule
+from pytest_nki.emulator.memory.registers import RunTimeValue
+from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.state.findings import refuse, rule
 from pytest_nki.emulator.state.log import BEGINS, CONTINUES
 from pytest_nki.emulator.state.run import Core, core_if_running, current_core
 
@@ -117,6 +119,7 @@ def _new_plan(
                 zip(instruction.parameters, arguments, strict=True)
             )
         }
+        _check_flags(instruction, arguments)
         instruction.definition(**operands)
         if core.skips_arithmetic:
             _drop_arithmetic(plan)
@@ -129,6 +132,19 @@ def _new_plan(
             core.plans.clear()
         core.plans[key] = plan
     return plan
+
+
+def _check_flags(instruction: Instruction, arguments: tuple[Any, ...]) -> None:
+    """Python would take a tile or a register for true, whatever it holds."""
+    for parameter, argument in zip(instruction.parameters, arguments, strict=True):
+        is_flag = parameter.annotation is bool or parameter.name == "accumulate"
+        if is_flag and isinstance(argument, (View, RunTimeValue)):
+            refuse(
+                "kernel-exception",
+                f"`{parameter.name}` of {instruction.name} must be True or False at compile time, "
+                f"but it is {argument!r}",
+                "to treat the first pass of a dynamic loop apart, issue it before the loop",
+            )
 
 
 def _drop_arithmetic(plan: Plan) -> None:

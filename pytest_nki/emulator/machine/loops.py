@@ -1,17 +1,21 @@
 """What it means to be inside a dynamic loop, and the registers that kernels loop on."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from numbers import Number
-from typing import NoReturn
+from traceback import walk_stack
+from types import CodeType
+from typing import Any, NoReturn
 
 from pytest_nki.core import releases
 from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.sanitizers.definedness import value_deciding
 from pytest_nki.emulator.sanitizers.loop_passes import LoopPasses
-from pytest_nki.emulator.state.run import Core, current_core
+from pytest_nki.emulator.state.run import Call, Core, current_core
 from pytest_nki.emulator.state.versions import refused_in
-from pytest_nki.source.loop_tests import is_test_of_while
+from pytest_nki.source.loop_tests import is_test_of_while, lines_if_left_early
 
 
 class VirtualRegister(Register):
@@ -36,12 +40,14 @@ class VirtualRegister(Register):
         if must_stop(core):
             goes_on = not looping
         elif not (goes_on or looping):
-            core.run.skipped_code = True
+            core.run.slots_before_skipped_code = len(core.run.labels)
         core.dynamic_loops += goes_on - looping
         passes = self.loop or LoopPasses(core)
         self.loop = passes if goes_on else None
         if goes_on:
             passes.begin_pass()
+            if not looping and (lines := lines_if_left_early(site.code, site.line)):
+                core.observers += (_EarlyExit(self, passes, site.code, lines),)
         else:
             passes.leave()
             passes.finish()
@@ -85,3 +91,26 @@ def _running(core: Core, passes: LoopPasses, runs: bool) -> Iterator[LoopPasses]
 def must_stop(core: Core) -> bool:
     """Whether one pass was enough, since only the rules of the body matter now."""
     return core.rehearsing or core.run.faulted or core.run.launch.mode == "compile"
+
+
+@dataclass(eq=False)
+class _EarlyExit:
+    """Ends a ``while register:`` that was left some other way, at the first instruction outside."""
+
+    register: VirtualRegister
+    passes: LoopPasses
+    code: CodeType
+    lines: range
+
+    def before(self, core: Core, call: Call) -> None:
+        if self.register.loop is self.passes:
+            stack = walk_stack(sys._getframe())
+            if any(frame.f_code is self.code and line in self.lines for frame, line in stack):
+                return
+            self.register.loop = None
+            core.dynamic_loops -= 1
+            self.passes.leave()
+        core.observers = tuple(each for each in core.observers if each is not self)
+
+    def after(self, core: Core, plan: Any, values: list[Any]) -> None:
+        pass

@@ -28,7 +28,7 @@ def note_loop(core: Core, site: Site) -> None:
 
 def check_same_loops(run: Run) -> None:
     """Source: three projects' reports of NCC_IXGM002, which compares the cores' basic blocks."""
-    if run.lnc == 1 or run.skipped_code or run.faulted:
+    if run.lnc == 1 or run.slots_before_skipped_code or run.faulted:
         return
     counts = [len(core.part(_Loops)) for core in run.cores]
     fewer, more = sorted((Counter(core.part(_Loops)) for core in run.cores), key=Counter.total)

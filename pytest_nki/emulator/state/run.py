@@ -69,7 +69,8 @@ class Run(_Extensible):
         self.never_held: set[int] = set()  # slots that take no room on a device
         self.findings: dict[object, Diagnostic] = {}
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
-        self.skipped_code = False  # a `while` on a register ran no times, so its stores are unknown
+        # If a `while` on a register ran no times: the slots that its unseen body may write.
+        self.slots_before_skipped_code = 0
         self.fault_operands: dict[str, Array] = {}
         self.recorder: Any = None  # makes the tape of a traced launch
         self.history_at_fault: list[tuple[int, Call | Site]] | None = None
