@@ -9,22 +9,22 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any
 
+from pytest_nki.core.closures import closure_of
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.core.dtypes import dtype_named
 from pytest_nki.core.launch import Launch, LaunchResult
 from pytest_nki.core.mutants import Alteration, Exposure, Sighting
+from pytest_nki.core.user_code import is_installed
 from pytest_nki.source.mutation.catalogue import mutations_of
 from pytest_nki.source.mutation.change import Mutation
 from pytest_nki.source.mutation.probes import Probes, probed
 from pytest_nki.transport.definitions import Definition, compile_definition
 from pytest_nki.transport.function_source import source_of
-from pytest_nki.transport.origins import INSTALL_FOLDERS
 from pytest_nki.transport.reached_functions import reached_functions
 from pytest_nki.transport.source_files import SourceFile
 
@@ -77,7 +77,8 @@ class _MutableSource:
         tree = definition.parse(file.lines)
         assert isinstance(tree, ast.FunctionDef)
         self._tree = tree
-        self.mutations = {each.key: each for each in mutations_of(tree, _namespace_of(function))}
+        namespace = function.__globals__ | closure_of(function)
+        self.mutations = {each.key: each for each in mutations_of(tree, namespace)}
         # A function must keep its closure, even if a mutation drops the only use of a variable.
         unreachable = ast.parse(f"if False: [{', '.join(self._original.co_freevars)}]").body[0]
         for node in ast.walk(unreachable):
@@ -132,18 +133,13 @@ def _mutable_functions(launch: Launch) -> Iterator[tuple[FunctionType, _MutableS
     root = launch.settings.root
     for function in reached_functions(launch.kernel, [*launch.args, *launch.kwargs.values()]):
         found = source_of(function)
-        is_installed = INSTALL_FOLDERS.intersection(found.file.path.split(os.sep))
-        if is_installed or not found.proven or function.__code__.co_name == "<lambda>":
+        if (
+            is_installed(found.file.path)
+            or not found.proven
+            or function.__code__.co_name == "<lambda>"
+        ):
             continue
         key = root, found.file.path, found.place["first_line"], found.digest
         if key not in _sources:
             _sources[key] = _MutableSource(function, found.file, Definition(**found.place), root)
         yield function, _sources[key]
-
-
-def _namespace_of(function: FunctionType) -> dict[str, Any]:
-    namespace = dict(function.__globals__)
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not yet assigned
-            namespace[name] = cell.cell_contents
-    return namespace

@@ -3,8 +3,9 @@
 import inspect
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
+
+from pytest_nki.core.closures import closure_of
 
 _LEGACY_HOMES = ("neuronxcc.", "pytest_nki.emulator.api.legacy.")
 _CURRENT_HOMES = ("nki.", "pytest_nki.emulator.isa.", "pytest_nki.emulator.api.language.")
@@ -56,9 +57,7 @@ def _referenced(function: FunctionType) -> Iterator[object]:
             yield _Import(name)
         elif name in function.__globals__:
             yield function.__globals__[name]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # not yet assigned
-            yield cell.cell_contents
+    yield from closure_of(function).values()
 
 
 def _names(code: CodeType) -> Iterator[str]:

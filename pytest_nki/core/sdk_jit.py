@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
-_SDK_PACKAGES = ("nki", "neuronxcc")
+from pytest_nki.core.closures import closure_of
+from pytest_nki.core.user_code import NKI_PACKAGES
+
 _DEEPEST = 4
 # The launch decides the first of these, and the rest are the SDK's own bookkeeping.
 _NO_OPTION = re.compile(r"target|lnc|grid|artifacts|^_?mode$|cache|^__")
@@ -29,7 +31,7 @@ def maker_of(value: object) -> str:
     is_function = isinstance(value, FunctionType)
     home = value.__globals__.get("__name__") if is_function else type(value).__module__  # type: ignore[attr-defined]
     package = str(home).partition(".")[0]
-    return package if package in _SDK_PACKAGES else ""
+    return package if package in NKI_PACKAGES else ""
 
 
 def function_in(jitted: object) -> Callable[..., Any] | None:
@@ -128,9 +130,7 @@ def _parts(holder: Any) -> Iterator[tuple[object, object]]:
     elif isinstance(holder, MethodType):
         yield "__self__", holder.__self__
     elif isinstance(holder, FunctionType):
-        for name, cell in zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not yet assigned
-                yield name, cell.cell_contents
+        yield from closure_of(holder).items()
     else:
         yield from getattr(holder, "__dict__", {}).items()
         for kind in type(holder).__mro__:

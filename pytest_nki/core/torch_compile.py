@@ -1,24 +1,12 @@
 """Keeps ``torch.compile``, which traces all the Python that it meets, out of ours."""
 
 import functools
-import itertools
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
-from weakref import WeakValueDictionary
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-
-# A graph can hold a string, but not a kernel.
-kernels_by_token: WeakValueDictionary[str, Any] = WeakValueDictionary()
-_numbers = itertools.count()
-
-
-def token_for(kernel: object) -> str:
-    token = f"kernel {next(_numbers)}"
-    kernels_by_token[token] = kernel
-    return token
 
 
 def is_tracing() -> bool:

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from pytest_nki.core.torch_compile import kernels_by_token
+from pytest_nki.core.kernel_tokens import kernels_by_token
 
 _compiler = sys.modules["torch"].compiler
 

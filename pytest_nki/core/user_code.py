@@ -1,13 +1,15 @@
 """Tells the user's code from ours, the SDK's, Python's and that of the libraries around them."""
 
+import os
 import re
 from collections.abc import Iterable
 from types import FrameType
 
 from pytest_nki.core.diagnostic import SourceLine
 
-TRACING_PACKAGES = frozenset({"nki", "neuronxcc"})
-SDK_PACKAGES = TRACING_PACKAGES | {
+NKI_PACKAGES = ("nki", "neuronxcc")
+SDK_PACKAGES = {
+    *NKI_PACKAGES,
     "jax_neuronx",
     "libneuronxla",
     "nrtpy",
@@ -15,6 +17,7 @@ SDK_PACKAGES = TRACING_PACKAGES | {
     "torch_neuronx",
     "torch_xla",
 }
+_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _TOOL_PACKAGES = r"(?:nki|neuronxcc|nrtpy|spike|torch\w*|jax\w*|libneuronxla|numpy|_pytest|pluggy)"
 _NOT_USERS = re.compile(
     rf"-packages/{_TOOL_PACKAGES}/|^neuronx?cc/|(?:^|/)pytest_nki/|^<frozen"
@@ -29,6 +32,11 @@ def is_users_file(path: str) -> bool:
 
 def is_users_frame(frame: FrameType) -> bool:
     return package_of(frame) not in SDK_PACKAGES and is_users_file(frame.f_code.co_filename)
+
+
+def is_installed(path: str | os.PathLike[str]) -> bool:
+    """Whether the path lies in an environment's folder of installed packages."""
+    return not _INSTALL_FOLDERS.isdisjoint(os.fspath(path).split(os.sep))
 
 
 def package_of(frame: FrameType) -> str:

@@ -8,7 +8,7 @@ from types import FrameType
 
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import NkiError
-from pytest_nki.core.user_code import SDK_PACKAGES, TRACING_PACKAGES, last_line_of_user, package_of
+from pytest_nki.core.user_code import NKI_PACKAGES, SDK_PACKAGES, last_line_of_user, package_of
 
 _SDK_ERROR_NAME = re.compile(r"Nrt|NCC|Spike|XlaRuntime|JaxRuntime")
 # NKI Library kernels reject their arguments with a plain assertion or ValueError.
@@ -114,7 +114,7 @@ def _words_of(error: Exception) -> str:
 def _kernel_line(frames: _Frames) -> SourceLine | None:
     """Code of the user's that NKI called is the kernel, or one of its helpers."""
     for index, (frame, _) in enumerate(frames):
-        if package_of(frame) in TRACING_PACKAGES:
+        if package_of(frame) in NKI_PACKAGES:
             is_import = frame.f_code.co_name == "<module>"
             return None if is_import else last_line_of_user(frames[index:])
     return None

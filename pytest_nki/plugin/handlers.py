@@ -3,12 +3,12 @@
 import ast
 import functools
 import inspect
-import linecache
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from pytest_nki.core.errors import NkiError, NkiSetupError
+from pytest_nki.source.syntax import text_of, tree_of
 
 _MAKERS_OF_RAISES = ("_pytest", "pytest", "unittest", "numpy")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -88,7 +88,7 @@ def _strings_in(function: _Function) -> Iterator[str]:
 
 
 def _nodes_around(code: CodeType, line: int) -> Iterator[ast.stmt]:
-    for first, last, node in _blocks_of("".join(linecache.getlines(code.co_filename))):
+    for first, last, node in _blocks_of(text_of(code.co_filename)):
         if code.co_firstlineno <= first <= line <= last:
             yield node
 
@@ -96,13 +96,9 @@ def _nodes_around(code: CodeType, line: int) -> Iterator[ast.stmt]:
 @functools.lru_cache(maxsize=16)
 def _blocks_of(source: str) -> list[tuple[int, int, ast.stmt]]:
     """The functions and ``with`` blocks, each with its first and last line."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return []
     return [
         (min(each.lineno for each in [node, *getattr(node, "decorator_list", ())]), end, node)
-        for node in ast.walk(tree)
+        for node in ast.walk(tree_of(source))
         if isinstance(node, ast.With | _Function) and (end := node.end_lineno)
     ]
 

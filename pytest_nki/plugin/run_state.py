@@ -17,7 +17,7 @@ from pytest_nki.core.errors import NkiSetupError
 from pytest_nki.core.records import LaunchRecord
 from pytest_nki.core.settings import Settings
 from pytest_nki.core.text import printable
-from pytest_nki.core.user_code import TRACING_PACKAGES
+from pytest_nki.core.user_code import NKI_PACKAGES
 from pytest_nki.plugin.resolve_settings import resolve_settings, usage_error
 from pytest_nki.plugin.xla_on_cpu import XlaOnCpu
 
@@ -94,7 +94,7 @@ class RunState:
             return any(name in sys.modules for name in _NKI_MODULES)
         # An earlier run in this process loaded it, so look at what this run's modules hold.
         return any(
-            type(value) is ModuleType and value.__name__.partition(".")[0] in TRACING_PACKAGES
+            type(value) is ModuleType and value.__name__.partition(".")[0] in NKI_PACKAGES
             for name, module in list(sys.modules.items())
             if name not in self._loaded_before
             for value in list(getattr(module, "__dict__", {}).values())

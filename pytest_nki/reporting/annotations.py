@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.core.records import TestRecord
 from pytest_nki.core.text import plural, printable
+from pytest_nki.core.user_code import is_installed
 from pytest_nki.reporting.markup import clipped
 from pytest_nki.reporting.matrix import Matrix
 from pytest_nki.reporting.mutants import mutants_in, survivor_texts, survivors_by_line
@@ -79,7 +80,7 @@ def _place(location: SourceLine | None, root: Path, workspace: Path) -> str:
     if location is None or location.path.startswith("<"):  # <string>, <stdin>
         return ""
     path, top = Path(os.path.realpath(root / location.path)), os.path.realpath(workspace)
-    if not path.is_relative_to(top) or {"site-packages", "dist-packages"} & set(path.parts):
+    if not path.is_relative_to(top) or is_installed(path):
         return ""
     return f"file={_property(path.relative_to(top).as_posix())},line={max(location.line, 1)},"
 

@@ -1,30 +1,24 @@
 """Finds the syntax tree of a function that Python has already compiled."""
 
 import ast
-import linecache
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
+
+from pytest_nki.source.syntax import text_of, tree_of
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def definition_of(code: CodeType) -> Definition | None:
     """None if the source is not to be had, or no longer defines the function on that line."""
-    text = "".join(linecache.getlines(code.co_filename))
-    found = _definitions_in(text).get((code.co_name, code.co_firstlineno), [])
+    found = _definitions_in(text_of(code.co_filename)).get((code.co_name, code.co_firstlineno), [])
     return found[0] if len(found) == 1 else None  # two lambdas on a line cannot be told apart
 
 
 @lru_cache(maxsize=16)
 def _definitions_in(text: str) -> dict[tuple[str, int], list[Definition]]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave these when it imported the file
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError):
-        return {}
+    tree = tree_of(text)
     found: dict[tuple[str, int], list[Definition]] = {}
     for node in ast.walk(tree) if "lambda" in text else _statements(tree):
         if isinstance(node, ast.Lambda):

@@ -2,15 +2,15 @@
 
 import ast
 import functools
-import linecache
-import warnings
+
+from pytest_nki.source.syntax import text_of, tree_of
 
 
 def loop_variables_at(path: str, line: int) -> tuple[str, ...]:
     """The outermost first. Empty if the source cannot be read."""
     names = (
         name
-        for first, last, targets in _loops_in("".join(linecache.getlines(path)))
+        for first, last, targets in _loops_in(text_of(path))
         if first <= line <= last
         for name in targets
     )
@@ -19,15 +19,8 @@ def loop_variables_at(path: str, line: int) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=64)
 def _loops_in(text: str) -> list[tuple[int, int, list[str]]]:
-    try:
-        # The import has given any warning once already.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError):
-        return []
     loops = []
-    for node in ast.walk(tree):
+    for node in ast.walk(tree_of(text)):
         if isinstance(node, ast.For | ast.ListComp):
             targets = (
                 [node.target]

@@ -9,10 +9,10 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from pytest_nki.core.closures import closure_of
 from pytest_nki.core.diagnostic import SourceLine
 from pytest_nki.source.definitions import body_nodes, definition_of, dotted_name
 
@@ -130,7 +130,7 @@ def _named_by(
         return found
 
     if path[0] in function.__code__.co_freevars:
-        value = _enclosed(function, path[0])
+        value = closure_of(function).get(path[0])
     else:
         value = look_up(function.__globals__, path[0])
     for attribute in path[1:]:
@@ -145,13 +145,6 @@ def _named_by(
         yield from filter(callable, value.values() if isinstance(value, dict) else value)
     else:
         yield type(value)
-
-
-def _enclosed(function: FunctionType, name: str) -> object:
-    free = function.__code__.co_freevars
-    with suppress(ValueError):  # not yet assigned
-        return (function.__closure__ or ())[free.index(name)].cell_contents
-    return None
 
 
 # Code objects compare equal across files, hence the file's name.

@@ -10,8 +10,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pytest_nki.core.errors import NkiSetupError, setup_error
+from pytest_nki.core.user_code import is_installed
 from pytest_nki.transport.definitions import Definition
-from pytest_nki.transport.origins import INSTALL_FOLDERS
 from pytest_nki.transport.packed import Node, PackedCall
 from pytest_nki.transport.public_names import follow_path
 from pytest_nki.transport.rebuilder import Rebuilder
@@ -51,7 +51,7 @@ class ImportingRebuilder(Rebuilder):
                 folder = Path(path).parents[depth]
                 if folder.is_relative_to(old_root):
                     yield folder.relative_to(old_root)
-                elif INSTALL_FOLDERS.isdisjoint(folder.parts):
+                elif not is_installed(folder):
                     yield folder
 
     def build_all(self) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.core.kernel import Kernel
 from pytest_nki.transport.packed import PackedCall, is_numeric
-from pytest_nki.transport.packing import pack_call, parameter_names
+from pytest_nki.transport.packing import argument_names, pack_call
 from pytest_nki.transport.snapshot import UNCHANGING, Snapshot
 
 
@@ -34,7 +34,7 @@ def defer_call(
     kernel: Kernel | None, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> DeferredCall:
     """Like ``pack_call``: later changes to globals and arguments do not reach the manifest."""
-    names = parameter_names(kernel.function if kernel else None, len(args))
+    names = argument_names(kernel.function if kernel else None, len(args))
     given = [*zip(names, args, strict=True), *kwargs.items()]
     snapshot = Snapshot()
     if kernel is not None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import cast
 
+from pytest_nki.source.syntax import parse_quietly
+
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 LAMBDA = "<lambda>"
 
@@ -44,13 +46,6 @@ class Definition:
 def split_lines(text: str) -> list[str]:
     """As Python counts lines: ``str.splitlines`` also breaks at form feeds."""
     return [line + "\n" for line in text.removesuffix("\n").split("\n")]
-
-
-def parse_quietly(source: str) -> ast.Module:
-    # The import has given any warning once already.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source)
 
 
 def definitions_in(tree: ast.Module, *, lambdas: bool) -> Iterator[Definition]:

@@ -13,9 +13,10 @@ from types import ModuleType
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiSetupError, setup_error
 from pytest_nki.core.revision import Revision
+from pytest_nki.core.user_code import is_installed
 from pytest_nki.transport.current_source import ImportingRebuilder, import_module
 from pytest_nki.transport.definitions import split_lines
-from pytest_nki.transport.origins import INSTALL_FOLDERS, is_users_module
+from pytest_nki.transport.origins import is_users_module
 from pytest_nki.transport.packed import Node, PackedCall
 from pytest_nki.transport.packing import pack_call
 from pytest_nki.transport.unpacking import build_call, rebuilding
@@ -156,7 +157,7 @@ def _is_versioned(name: str, path: str, revision: Revision) -> bool:
     """Whether the module is the project's own, and not that of an environment in its folder."""
     return (
         os.path.isabs(path)
-        and INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
+        and not is_installed(path)
         and is_users_module(name, path)
         and revision.inner_path(path) is not None
     )

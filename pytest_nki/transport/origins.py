@@ -9,13 +9,13 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, ModuleType
 from typing import Any
 
-NKI_PACKAGES = ("nki", "neuronxcc")
+from pytest_nki.core.user_code import NKI_PACKAGES, is_installed
+
 OWN_PACKAGE = "pytest_nki"
 REBUILT_MARK = "__rebuilt_by_pytest_nki__"
 
 _IMPLEMENTATIONS = frozenset({*NKI_PACKAGES, OWN_PACKAGE})
 _NAMED_PACKAGES = _IMPLEMENTATIONS | {"numpy", "ml_dtypes", "pytest", "_pytest"}
-INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def package_of(module_name: object) -> str:
@@ -40,7 +40,7 @@ def is_users_module(name: str, location: str) -> bool:
     package = package_of(name)
     if package in _NAMED_PACKAGES or location.endswith(tuple(EXTENSION_SUFFIXES)):
         return False
-    if INSTALL_FOLDERS.intersection(location.split(os.sep)):
+    if is_installed(location):
         return _is_kernel_library(package)
     if package in sys.stdlib_module_names:
         standard = os.path.realpath(sysconfig.get_path("stdlib"))

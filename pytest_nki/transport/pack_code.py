@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from pytest_nki.core.user_code import NKI_PACKAGES
 from pytest_nki.transport import purity
 from pytest_nki.transport.function_source import source_of
 from pytest_nki.transport.graph import Graph
 from pytest_nki.transport.origins import (
-    NKI_PACKAGES,
     is_users_module,
     package_of,
     travels_as_source,

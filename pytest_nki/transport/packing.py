@@ -17,7 +17,7 @@ from pytest_nki.transport.public_names import nki_names
 def pack_call(kernel: Kernel | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall:
     """The arrays are not copied. Raises ``bad-argument``, naming any value that cannot travel."""
     __tracebackhide__ = True
-    names = parameter_names(kernel.function if kernel else None, len(args))
+    names = argument_names(kernel.function if kernel else None, len(args))
     return pack_into(Graph(encode), kernel, list(zip(names, args, strict=True)), kwargs)
 
 
@@ -28,7 +28,7 @@ def pack_value(value: object) -> PackedCall:
     return pack_into(graph, None, [("value", value)], {})
 
 
-def parameter_names(function: object, count: int) -> list[str]:
+def argument_names(function: object, count: int) -> list[str]:
     """Names for the first ``count`` positional arguments."""
     code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
     is_bound = hasattr(function, "__self__")

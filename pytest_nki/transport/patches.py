@@ -4,7 +4,8 @@ import functools
 import sys
 from types import FunctionType, MethodType
 
-from pytest_nki.transport.origins import NKI_PACKAGES, package_of, travels_as_source
+from pytest_nki.core.user_code import NKI_PACKAGES
+from pytest_nki.transport.origins import package_of, travels_as_source
 from pytest_nki.transport.reach import Chain
 
 PATCH_ADVICE = "patch a function of your own that the kernel calls, or pass it an argument"

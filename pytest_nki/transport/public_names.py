@@ -4,8 +4,8 @@ import enum
 import sys
 from types import FunctionType, ModuleType
 
+from pytest_nki.core.user_code import NKI_PACKAGES
 from pytest_nki.transport.origins import (
-    NKI_PACKAGES,
     implements_nki,
     package_of,
     travels_as_source,

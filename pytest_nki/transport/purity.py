@@ -3,7 +3,7 @@
 import functools
 import sys
 
-from pytest_nki.transport.origins import NKI_PACKAGES
+from pytest_nki.core.user_code import NKI_PACKAGES
 
 _PURE_PACKAGES = frozenset(
     """abc bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions

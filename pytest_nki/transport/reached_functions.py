@@ -1,4 +1,8 @@
-"""The user's functions that a kernel call can reach: those that would travel with it."""
+"""The user's functions that a kernel call can reach: those that would travel with it.
+
+This is more than ``source.reach`` finds, which follows names as NKI's parser does: it also has
+the functions inside arguments and other live objects, all of which a mutation must reach.
+"""
 
 from collections.abc import Sequence
 from types import FunctionType

@@ -8,11 +8,11 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_nki.source.syntax import parse_quietly
 from pytest_nki.transport.definitions import (
     LAMBDA,
     Definition,
     definitions_in,
-    parse_quietly,
     split_lines,
 )
 

@@ -2,19 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array, describe_tensor, is_packed
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel
-from pytest_nki.core.launch import ALIAS_SUFFIX, TensorSpec
-from pytest_nki.core.launcher import current_launcher
+from pytest_nki.core.launch import ALIAS_SUFFIX, LaunchResult, Mode, TensorSpec
+from pytest_nki.core.launcher import Launcher, current_launcher
 from pytest_nki.core.nesting import map_leaves, named_leaves
 
-if TYPE_CHECKING:
-    from pytest_nki.backends.caller import Caller
+
+class _Caller(Launcher, Protocol):
+    """A launcher that can also compile a kernel without running it."""
+
+    def launch(
+        self,
+        kernel: object,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        mode: Mode = "run",
+        **changes: Any,
+    ) -> LaunchResult: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +35,7 @@ class _Operand:
 class Node:
     """Keeps none of the framework's tensors, since they must not outlive their trace."""
 
-    def __init__(self, caller: "Caller", kernel: Kernel, on_cpu: bool) -> None:
+    def __init__(self, caller: _Caller, kernel: Kernel, on_cpu: bool) -> None:
         self.kernel = kernel
         self.outputs: list[TensorSpec] = []
         self.written: list[int] = []  # the operands that the kernel writes and returns

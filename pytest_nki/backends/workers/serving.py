@@ -15,10 +15,11 @@ from pytest_nki.backends.workers.wire import Message
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import NkiError
 from pytest_nki.core.plain_data import to_plain
+from pytest_nki.core.user_code import NKI_PACKAGES, package_of
 
 Handler = Callable[[Message], Message]
 
-_SDK_PACKAGES = ("nki", "neuronxcc", "nrtpy")
+_SDK_PACKAGES = (*NKI_PACKAGES, "nrtpy")
 _BYSTANDERS = {"numpy", "pytest_nki", *sys.stdlib_module_names}
 
 
@@ -48,7 +49,7 @@ def _describe(error: BaseException, kernel_file: str | None) -> Raised:
     raised.from_system = isinstance(error, OSError | ImportError | MemoryError)
     own_files = {kernel_file}
     for frame, line in traceback.walk_tb(error.__traceback__):
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        package = package_of(frame)
         path = frame.f_code.co_filename
         # Whatever the SDK calls is the SDK's, until it calls the kernel; and the reverse.
         if package in _SDK_PACKAGES:

@@ -11,6 +11,7 @@ from pytest_nki.core import torch_compile
 from pytest_nki.core.directives import JIT, SCHEDULE
 from pytest_nki.core.errors import setup_error
 from pytest_nki.core.kernel import Kernel, resolve_kernel
+from pytest_nki.core.kernel_tokens import token_for
 from pytest_nki.core.launcher import current_launcher, noted
 from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import core_if_running
@@ -29,7 +30,7 @@ class JitKernel:
         functools.update_wrapper(self, kernel.function, updated=())
         self.__nki_kernel__ = kernel
         self.func = kernel.function
-        self._token = torch_compile.token_for(self)
+        self._token = token_for(self)
 
     @property
     def lnc(self) -> int:

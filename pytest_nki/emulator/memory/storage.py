@@ -1,6 +1,5 @@
 """The memory behind a tensor."""
 
-import re
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
@@ -10,12 +9,11 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.state.sites import Site
+from pytest_nki.source.assignments import name_assigned_at
 
 PARTITIONS = 128
 QUADRANT = 32
 PSUM_BANK_BYTES = 2048
-
-_ASSIGNED_NAME = re.compile(r"\s*([\w.]+(?:\[[^=]*\])?)\s*(?::[^=]+)?=(?!=)")
 
 
 def partitions_taken(count: int) -> int:
@@ -54,8 +52,9 @@ class Label(NamedTuple):
     @property
     def variable(self) -> str:
         """The name given, or else the variable that the allocating line assigns."""
-        found = self.site and not self.name and _ASSIGNED_NAME.match(self.site.source.text)
-        return found.group(1) if found else self.name
+        if self.name or self.site is None:
+            return self.name
+        return name_assigned_at(self.site.code.co_filename, self.site.line)
 
     @property
     def title(self) -> str:

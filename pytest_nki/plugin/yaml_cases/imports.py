@@ -13,8 +13,8 @@ from types import ModuleType
 from pytest_nki.core.diagnostic import display_path
 from pytest_nki.core.errors import NkiSetupError
 from pytest_nki.core.text import did_you_mean
+from pytest_nki.core.user_code import is_installed
 from pytest_nki.regression.yaml_files.node import Node
-from pytest_nki.transport.origins import INSTALL_FOLDERS
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _IMPORT_PATH = re.compile(rf"({_DOTTED})(?:::?\s*({_DOTTED})|\.([^\W\d]\w*))")
@@ -111,11 +111,7 @@ class Importer:
     def _check_for_rival(self, name: str, own: Path, node: Node) -> None:
         """An import inside a function happens later, when another folder may come first."""
         folders = [Path(each) for each in sys.path if Path(each).is_relative_to(self.root)]
-        others = [
-            each
-            for each in folders
-            if each not in self._places and INSTALL_FOLDERS.isdisjoint(each.parts)
-        ]
+        others = [each for each in folders if each not in self._places and not is_installed(each)]
         if name not in sys.modules and (rival := _file_of(name, others)):
             raise _namesake_error(node, name, own, f"{display_path(rival)} has that name too")
 
