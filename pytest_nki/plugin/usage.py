@@ -24,6 +24,7 @@ FIXTURES = frozenset(
     {
         "nki_run",
         "nki_run_ranks",
+        "nki_trace",
         "nki_compile",
         "nki_load",
         "nki_device",

@@ -2,6 +2,8 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
+from pytest_nki.plugin.fixtures import Fixtures
+
 LAUNCH = """
     def test_it(nki_run):
         nki_run(scale, TABLE)
@@ -119,4 +121,14 @@ def test_junit_properties(project, pytester):
         "nki_launches": "1",
         "nki_code": "NRT_EXEC_OOB",
         "nki_artifacts": "nki-artifacts/run-1/test_it",
+    }
+
+
+def test_each_fixture_alone_makes_a_test_run_on_every_device(pytester):
+    names = [name for name in vars(Fixtures) if name.startswith("nki_")]
+    pytester.makepyfile("\n".join(f"def test_{name}({name}): pass" for name in names))
+    items, _ = pytester.inline_genitems("--nki-device=trn1,trn2")
+    assert "nki_trace" in names
+    assert {item.name for item in items} == {
+        f"test_{name}[{device}]" for name in names for device in ("trn1", "trn2")
     }
