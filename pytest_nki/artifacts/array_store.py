@@ -42,7 +42,7 @@ class ArrayStore:
             for name, array in arrays.items()
             if array.nbytes >= SMALLEST_SHARED
         }
-        # Or two workers that fail at once would each store the array.
+        # Without the lock, two workers that fail at once would each store the array.
         with self._locked(_WRITER) if pooled else contextlib.nullcontext():
             return self._save(files, pooled)
 
@@ -112,7 +112,7 @@ def no_room() -> str:
 
 
 def remove_pool(run_folder: Path) -> None:
-    """Once a run has ended, deleting its tests' folders must free the space."""
+    """Drop the run's own links, so that deleting its tests' folders frees the space."""
     shutil.rmtree(run_folder / _POOL, ignore_errors=True)
 
 

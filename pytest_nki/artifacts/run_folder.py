@@ -46,7 +46,7 @@ class RunFolder:
 
     @property
     def arrays(self) -> array_store.ArrayStore:
-        """Whoever asks to keep everything gets everything."""
+        """The store has no size limit if the user asked to keep artifacts."""
         limit = None if self._on_request else array_store.MAX_RUN_BYTES
         return array_store.ArrayStore(self.path, limit)
 

@@ -83,7 +83,7 @@ def bind(
 
 
 def _holds_scalars(launch: Launch, array: Array) -> bool:
-    """Only scalars can be int64, so for any other kernel it is NumPy's default, left by mistake."""
+    """Whether an int64 array is meant for ``scalar_load``, and is not just NumPy's default."""
     if array.dtype != np.int64 or launch.kernel is None:
         return False
     return "scalar_load" in names_reached(launch.kernel.function)

@@ -32,7 +32,7 @@ _REMEMBERED_HARDWARE_LAUNCHES = 4
 
 
 class Watcher:
-    """Sees all that a caller does. This one lets it pass."""
+    """Hooks through which a subclass follows a caller's launches. The defaults change nothing."""
 
     def options(self, defaults: LaunchOptions) -> LaunchOptions:
         return defaults
@@ -144,7 +144,7 @@ class Caller:
         return result
 
     def is_waived(self, diagnostic: Diagnostic) -> bool:
-        """One with no line of its own, such as a weak check, lies where the user's code is."""
+        """A diagnostic with no location, such as a weak check, counts as at the user's line."""
         if not (waivers := self.options.allow):
             return False
         where = diagnostic.location or last_line_of_user([*traceback.walk_stack(None)][::-1])

@@ -119,7 +119,7 @@ def _facts(parameter: str, value: Any) -> dict[str, str]:
         if _is_tensor(leaf):
             facts[name] = describe_tensor(leaf.shape, leaf.dtype)
         elif inspect.getattr_static(leaf, "__repr__") is object.__repr__:
-            # Its text is only an address. The back end compiles again if its contents differ.
+            # The default repr shows only an address. The back end notices changed contents.
             facts[name] = f"a {type(leaf).__name__}"
         else:
             facts[name] = repr(leaf)

@@ -82,7 +82,7 @@ class _Provider:
             self._show_modules()
 
     def _show_modules(self) -> None:
-        """Those that were imported before, and that the release has."""
+        """Put back the modules imported earlier, and hide those that the release lacks."""
         for name, module in self.modules.items():
             parent, _, child = name.rpartition(".")
             span = NAMES.get(".".join(name.split(".")[:2]))

@@ -22,7 +22,7 @@ from pytest_nki.transport.packed import PackedCall
 if TYPE_CHECKING:
     from pytest_nki.emulator.analysis.tracing.recording import Recording
 
-# A copy to run on, the tape's copy, and a playback's.
+# A trace copies the inputs to run on them, for its tape, and for a playback.
 _COPIES_OF_INPUTS = 3
 
 
@@ -44,7 +44,7 @@ class Producer:
 
     @classmethod
     def of(cls, runner: Runner, slot: LaunchSlot, origin: Origin) -> "Producer":
-        """For a launch of the running test."""
+        """The producer of an output of one of the running test's launches."""
         launch, root = slot.record, runner.settings.root
         assert launch is not None
 
@@ -97,7 +97,7 @@ class Producer:
 
 @contextlib.contextmanager
 def _unnoticed() -> Iterator[None]:
-    """The kernel has printed once already, and has stopped at its breakpoints."""
+    """Silence prints and breakpoints, which the user has already seen in the first run."""
     hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
     try:
         with contextlib.redirect_stdout(io.StringIO()):

@@ -149,7 +149,7 @@ def _replay(replayer: Replayer, *, debug: bool) -> int:
 
 
 def _shows_the_failure(replayer: Replayer) -> bool:
-    """A pass on another back end means nothing, unless the kernel as it was fails there too."""
+    """Whether a pass would prove a fix: on another back end, the old kernel must fail too."""
     kept = replayer.folder.test.launches
     if all(replayer.runner.device(each.device).backend == each.backend for each in kept):
         return True

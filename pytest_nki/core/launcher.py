@@ -54,7 +54,7 @@ class Launcher(Protocol):
         """Remember a mismatch for the artifacts and reports. Gives its ``Producer``, if known."""
 
     def note_failure(self, failure: NkiError | AssertionError) -> None:
-        """Called just before a comparison fails or a call is refused, in case nobody hears."""
+        """Called just before a comparison fails or a call is refused, in case it is swallowed."""
 
     def emulated_twin(
         self, output: "np.ndarray[Any, Any]"

@@ -51,7 +51,7 @@ def on_ranks(kernel: Kernel, calls: Sequence[Call]) -> tuple[Kernel, dict[str, A
 
 
 def rank_count(launch: Launch) -> int:
-    """0 for a plain launch."""
+    """The number of ranks, or 0 for a launch that is not on ranks."""
     return launch.kernel.ranks if launch.kernel else 0
 
 

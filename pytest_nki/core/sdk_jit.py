@@ -15,7 +15,7 @@ from pytest_nki.core.closures import closure_of
 from pytest_nki.core.user_code import NKI_PACKAGES
 
 _DEEPEST = 4
-# The launch decides the first of these, and the rest are the SDK's own bookkeeping.
+# Attributes that are not the user's options: the launch sets them, or the SDK for its own use.
 _NO_OPTION = re.compile(r"target|lnc|grid|artifacts|^_?mode$|cache|^__")
 
 _Path = tuple[object, ...]

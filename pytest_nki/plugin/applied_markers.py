@@ -30,11 +30,11 @@ class MarkerList:
 
     def __init__(self, item: pytest.Item) -> None:
         self._nodes = item.listchain()
-        # A function's beat its module's, and a node's first wins, as in `get_closest_marker`.
+        # As in `get_closest_marker`, the closest node wins, and within a node its first marker.
         self.marks = [mark for node in self._nodes for mark in reversed(node.own_markers)]
 
     def has_grown(self) -> bool:
-        """Take in what a fixture or the test has added since, which beats all the rest."""
+        """Append the markers that a fixture or the test has added. True if there were any."""
         if sum(len(node.own_markers) for node in self._nodes) <= len(self.marks):
             return False
         known = set(map(id, self.marks))

@@ -68,12 +68,12 @@ class ErrorWatch:
         self._watched.append(_Watched(error, stack, _task_in(stack)[1], _current_async_task()))
 
     def blind_catcher(self) -> SourceLine | None:
-        """The line, if any, at which a ``pytest.raises`` will take the last error for any other."""
+        """The line, if any, of a ``pytest.raises`` that will accept the last error unexamined."""
         sites = [site for site in self._watched[-1].stack if is_users_frame(site.frame)]
         return last_line_of_user(site for site in sites if handlers.accepts_any_error(*site))
 
     def watch_thread(self) -> None:
-        """In another thread, even a failed assertion reaches nobody unless someone asks."""
+        """Watch the current thread's task, since its failure does not reach the test by itself."""
         if threading.current_thread() is threading.main_thread():
             return
         stack = _stack_from(sys._getframe(1))
@@ -85,7 +85,7 @@ class ErrorWatch:
             self._tasks[stack[start].frame] = _Watched(None, stack[start:], future)
 
     def swallowed(self) -> Iterator[Swallowed]:
-        """The failures of which the test has not heard."""
+        """The failures that were caught on their way, and so never reached the test."""
         return filter(None, map(self._swallowed, [*self._watched, *self._tasks.values()]))
 
     def host_fault(self) -> NkiError | None:
@@ -145,7 +145,7 @@ class ErrorWatch:
         return Swallowed(error or outcome, by, last_line_of_user(reversed(passed)))
 
     def _has_heard_from_a_future(self, outcome: BaseException) -> bool:
-        """Hearing of one failure does for its like: ``map`` stops at the first."""
+        """Whether a future gave the test a failure of this kind. ``map`` raises only the first."""
         for task in list(self._tasks.values()):
             other = task.future.exception() if task.future and task.future.done() else None
             is_alike = type(other) is type(outcome) and _code_of(other) == _code_of(outcome)
@@ -184,7 +184,7 @@ class ErrorWatch:
 
 
 def is_host_fault(error: NkiError) -> bool:
-    """Whether the error says nothing of the kernel, because what was to try it broke."""
+    """Whether the host or a worker broke, so that the error says nothing about the kernel."""
     return error.diagnostics[0].blames_host or error.code == "worker-crash"
 
 
@@ -217,7 +217,7 @@ def _task_in(stack: list[Site]) -> tuple[int | None, Any]:
 
 
 def _catcher(stack: list[Site]) -> Site | None:
-    """The first frame that raised nothing. One that raised an error of its own hid nothing."""
+    """The frame that swallowed the error: the first that still runs or that ended normally."""
     running = {
         frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)
     }

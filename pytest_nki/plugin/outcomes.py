@@ -92,7 +92,7 @@ class PhaseOutcome:
         if state.record.outcome in ("failed", "error"):
             return None
         swallowed = next(filter(None, map(self._unless_waived, state.errors.swallowed())), None)
-        # To skip where the host cannot run kernels is to say, truly, that nothing was tested.
+        # A test may skip after a host fault, since a skip does not claim that anything passed.
         if state.device.backend in BUILT_IN and not isinstance(raised, _SKIPS):
             self._host_fault = state.errors.host_fault()
         state.errors.forget()

@@ -68,7 +68,7 @@ class RunChecks:
         self._complaints += self._run.late_failures
         required = self._run.settings.require
         if required is not None and not config.option.collectonly:
-            # A probe that fails at import, so that every test skips, shows nothing.
+            # Launches that failed at import time were only probes, and do not meet the requirement.
             probes = [each for each in collector.launches if each.failed]
             if shortfall := _shortfall(required, launches, len(probes) == len(launches)):
                 self._complaints.append(f"--nki-require={required} is not met: {shortfall}")

@@ -48,7 +48,7 @@ class RunState:
         self._loaded_before = frozenset(sys.modules)
 
     def check_settings(self) -> None:
-        """Those that cannot be checked until every plugin has offered its back ends."""
+        """Check the settings that must wait until every plugin has offered its back ends."""
         try:
             self.runner.check_backend_name(self.settings.backend, also=("auto",))
         except NkiSetupError as error:

@@ -51,7 +51,7 @@ def judge(
     count_threshold: float,
     cost: CostReport | None = None,
 ) -> Judgement:
-    """Counts meet only counts, estimates only estimates, and times only times."""
+    """Compare with the baseline, like with like: counts, estimates and times never mix."""
     judgement = Judgement()
     if measured.timing:
         before = baseline.timing if baseline else None

@@ -39,7 +39,7 @@ class Difference:
 
     @property
     def tolerance(self) -> Tolerance:
-        """For the search for patterns, which moves values about."""
+        """One tolerance for all elements, since the search for patterns moves values about."""
         return self.limits.uniform
 
     def index_of(self, positions: Array) -> tuple[Array, ...]:

@@ -125,7 +125,7 @@ def _without_fills(sizes: Array) -> Array:
 
 
 def _settled(scales: Array, counts: Array) -> Array:
-    """Raise the scales that say too little, from those of the other rows."""
+    """Raise the scale of a row with few or vanishing values towards those of the other rows."""
     trusted = counts >= _ENOUGH
     if not trusted.any():
         return np.zeros_like(scales)

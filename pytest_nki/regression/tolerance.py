@@ -149,7 +149,7 @@ class Tolerance:
         return cls(rtol, atol, equal_nan)
 
     def scaled_to(self, expected: Array) -> "Tolerance":
-        """The whole tolerance. It only ever allows more, so most checks pass without this work."""
+        """Scale atol to the expected values. It only allows more, so passing checks skip it."""
         if not self.share or not expected.size:
             return self
         from pytest_nki.regression.scales import Scales

@@ -9,7 +9,7 @@ from pytest_nki.core.text import plural
 from pytest_nki.reporting.run_record import RunRecord
 from pytest_nki.reporting.terminal import Line, plain_line
 
-# The first two are always given. An error ends the launch before its test can compare anything.
+# The score always shows the first two. An error ends a launch before its test compares anything.
 _CAUGHT_BY: dict[Catcher, str] = {
     "comparison": "by a comparison",
     "sanitizer": "only by a sanitizer",

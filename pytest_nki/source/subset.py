@@ -186,7 +186,7 @@ def _in_signature(definition: Definition) -> Iterator[tuple[Form, int]]:
 
 
 def _inner_functions(nodes: list[ast.AST]) -> Iterator[tuple[Form, int]]:
-    """One that is passed on and never called may be the body of a compiled loop."""
+    """The nested functions. One that is only passed on may be the body of a compiled loop."""
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     called = {dotted_name(call.func) for call in calls}
     passed = {

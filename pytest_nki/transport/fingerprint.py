@@ -24,7 +24,7 @@ def fingerprint(packed: PackedCall, context: object, *, positions: bool = False)
 def digest_of(
     packed: PackedCall, context: object, blanks: Collection[str], positions: bool = False
 ) -> str:
-    """Of what is known of the call, leaving out the values of the arrays named in ``blanks``."""
+    """A hash of the call, leaving out the values of the arrays named in ``blanks``."""
     manifest = packed.manifest
     call = {key: value for key, value in manifest.items() if key not in _POSITIONAL}
     if positions:

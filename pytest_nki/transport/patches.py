@@ -42,7 +42,7 @@ def _is_foreign(value: object) -> bool:
 
 
 def _replaces_ours(module_name: str, attribute: str, value: object) -> bool:
-    """Of the modules that the emulator provides, we know every original."""
+    """Whether the value differs from the original in a module that the emulator provides."""
     spec = getattr(sys.modules[module_name], "__spec__", None)
     if package_of(module_name) not in NKI_PACKAGES or getattr(spec, "origin", "") != "pytest-nki":
         return False

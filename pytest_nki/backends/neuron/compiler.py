@@ -178,7 +178,7 @@ class Compiler:
         return built.neff.read_bytes(), interface
 
     def _has(self, key: str) -> bool:
-        """A cleaner of the temporary directory may remove our copies during a long run."""
+        """Whether the NEFF is still there: a cleaner of temporary files may have removed it."""
         return key in self._programs and self._programs[key].neff.exists()
 
     def _keep(self, neff: bytes) -> Path:
@@ -190,7 +190,7 @@ class Compiler:
 
 
 def _flags_on(kernel: Kernel) -> dict[str, str]:
-    """The kernel's own flags, under a name by which files are looked for in them."""
+    """The kernel's own flags as a variable, so that the files they name get checksums too."""
     flags = [str(each.kwargs.get(LEGACY_FLAGS) or "") for each in kernel.directives]
     return {LEGACY_FLAGS: " ".join(flags)}
 

@@ -68,7 +68,7 @@ def blame_host(
 
 
 def _reword(found: Diagnostic, code: str, cause: str, advice: str, line: str) -> None:
-    """A code that the compiler gave stays, so that a marker can name it."""
+    """Blame the host. A code that the compiler gave stays, so that a marker can name it."""
     if not any(line[:400] in each for each in found.evidence):
         found.evidence.insert(0, f"log: {line[:400]}")
     if found.blames_host:

@@ -102,7 +102,7 @@ class RankedRun:
             unless_split.callback(row.release)
             root = f"127.0.0.1:{_free_port()}"
             ranks = [self._rank(number, root) for number in range(rank_count(self._launch))]
-            # Splitting leaves nothing for `release` to do.
+            # The row's locks pass to the ranks, so `row.release` above then does nothing.
             for rank, lease in zip(ranks, row.split(), strict=True):
                 rank.lease = lease
         self._ranks = ranks

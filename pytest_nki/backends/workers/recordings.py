@@ -15,7 +15,7 @@ from pytest_nki.transport.unpacking import unpack_value
 
 
 class Remote:
-    """The caller's end."""
+    """Makes proxies for the recordings that a worker holds, and notes which are finished with."""
 
     def __init__(self, caller: RemoteCaller) -> None:
         self._caller = caller
@@ -29,7 +29,7 @@ class Remote:
         return proxy
 
     def unused(self) -> list[str]:
-        """Those that the worker can now drop."""
+        """The names of the recordings whose proxies are gone, which the worker can now drop."""
         return [self._unused.pop() for _ in range(len(self._unused))]
 
     def ask(self, name: str, question: str, *arguments: Any) -> Any:

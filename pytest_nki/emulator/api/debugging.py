@@ -15,7 +15,7 @@ _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd", "debugpy")
 
 
 def is_for_a_person(tile: View) -> bool:
-    """Whether its text is asked for by anything but the emulator, for a message of its own."""
+    """Whether the tile has values, and its text is wanted by code outside the emulator."""
     asker = sys._getframe(2)
     return tile.array is not None and not asker.f_code.co_filename.startswith(OWN_FOLDER)
 

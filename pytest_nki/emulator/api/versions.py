@@ -41,7 +41,7 @@ class NoSuchName(NkiCompileError, AttributeError):
 
 
 def exists(name: str, release: str | None) -> bool:
-    """With no release set, the names of all of them do."""
+    """Whether the release has the name. With no release set, every release's names exist."""
     return release is None or name not in NAMES or NAMES[name].covers(release)
 
 

@@ -96,7 +96,7 @@ def tensor_tensor(
         if operator in ON_FIRST_GPSIMD or current_core().generation > 2 or current_core().legacy:
             _in_integers(dst, data1, [(operator, _read_integers(data2), False)])
         else:
-            # That GpSimd lacks the operator, so the work is done in float32. Stored baselines
+            # Trn1's GpSimd lacks the operator, so the work is done in float32. Stored baselines
             # count it under GpSimd, as the reference does.
             runs_on("gpsimd")
             _in_floats(dst, data1, [(operator, read_floats(data2), False)])

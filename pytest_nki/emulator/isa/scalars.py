@@ -224,7 +224,7 @@ def _named(name: str) -> Callable[[Callable[..., None]], Callable[..., Any]]:
 
 @_named("scalar_alu")
 def _count_operation() -> None:
-    """It touches no memory."""
+    """An instruction that only adds to the counts, and touches no memory."""
 
 
 @_named("scalar_load")

@@ -43,7 +43,7 @@ class Flow:
 
 
 def _having_hidden(values: Any, plain: Array) -> Any:
-    """A playback knows no garbage, so a tape must hold results that hiding it has changed."""
+    """Put on the tape a result in which a zero hid garbage, since a playback cannot redo that."""
     core = current_core()
     if core.run.recorder and not np.isfinite(plain).all():
         core.run.recorder.hid_garbage(core, values)

@@ -163,7 +163,7 @@ def _refined(cells: Array, factor: int) -> Array:
 
 
 def _in_runs(boxes: list[Box]) -> Iterator[Box]:
-    """The boxes, with equal ones that lie side by side as one. It is quicker than ``_join``."""
+    """Merge each run of adjacent boxes of one shape into one. It is quicker than ``_join``."""
     if not boxes:
         return
     (start, shape, strides, itemsize), count = boxes[0], 0

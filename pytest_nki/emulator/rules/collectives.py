@@ -222,7 +222,7 @@ def check_all_gather_v(lists: RankLists, has_rdispls: bool) -> None:
 
 
 def check_in_world(core: Core, highest: int) -> None:
-    """A compile does not know how many ranks there will be."""
+    """Refuse a rank that the launch lacks, except in a compile, which does not know how many."""
     run = core.run
     if highest >= run.world_size and (run.rank is not None or run.launch.mode != "compile"):
         refuse(
@@ -248,7 +248,7 @@ def check_operands(core: Core, collective: Collective, tensors: dict[str, View])
 
 
 def check_untouched(run: Run, outputs: Sequence[View]) -> None:
-    """The same reports hold for outputs, but AWS's example for NKI 0.8 writes one."""
+    """Older releases refuse a collective on an output; AWS's example for NKI 0.8 has one."""
     span = releases.COLLECTIVE_CANNOT_TOUCH_OUTPUTS
     if span.covers(run.launch.settings.nki_version):
         for output in outputs:

@@ -57,7 +57,7 @@ def _dst_unlike_data(tiles: Tiles) -> str | None:
 
 
 def _integer_operand(tiles: Tiles) -> str | None:
-    """Beside other dtypes, the instruction itself refuses such an operand."""
+    """The name of a tile operand, if all the tiles are 32-bit integers. Mixes fail elsewhere."""
     if all(tile.dtype in (int32, uint32) for tile in tiles.values()):
         return next((name for name in ("operand0", "operand1") if name in tiles), None)
     return None

@@ -155,7 +155,7 @@ def check_decides(core: Core, mark: int, what: str) -> None:
 
 
 def value_deciding(core: Core, register: Register, what: str) -> int:
-    """A register's value, for something that must not rest on garbage."""
+    """The register's value. Reports it if it is garbage, since it is about to decide ``what``."""
     check_decides(core, register.undefined, what)
     return int(register.value)
 

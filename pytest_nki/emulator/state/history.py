@@ -53,7 +53,7 @@ def _recent_calls(run: Run, last: Core | None = None) -> list[tuple[int, Call | 
 
 
 def _arguments(call: Call) -> dict[str, Any]:
-    """Those that are not the defaults."""
+    """The call's arguments by name, without those left at their defaults."""
     _, instruction, arguments = call
     pairs = zip(instruction.parameters, arguments, strict=True)
     return {each.name: value for each, value in pairs if value is not each.default}

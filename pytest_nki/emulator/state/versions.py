@@ -8,7 +8,7 @@ from pytest_nki.emulator.state.sites import Site
 
 
 def release() -> str | None:
-    """The one that the launch is held to."""
+    """The NKI release that the launch is held to, if one was chosen."""
     return current_core().run.launch.settings.nki_version
 
 

@@ -57,7 +57,7 @@ def likely_gap(mutant: Mutant, results: Sequence[TrialResult]) -> str:
         return sighting.idle_reason if sighting.exposure == "idle" else "no test runs this line"
     if all(each.faulted for each in usual):
         return "only tests that expect a fault run this line, and the fault is still there"
-    # Arguments that differ were either drawn afresh or written to, and nothing tells which.
+    # Compare only equal arguments: others may be newly random, or written by the mutant.
     comparable = [
         (before, after)
         for before, after in zip(usual, results, strict=True)

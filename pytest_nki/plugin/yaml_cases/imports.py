@@ -97,7 +97,7 @@ class Importer:
             name, own = name.rpartition(".")[0], own.parent
 
     def _check_helpers(self, name: str, file: Path, node: Node) -> None:
-        """The same holds for each neighbour that the module imports, however indirectly."""
+        """Check for name clashes in each neighbour that the module imports, at any depth."""
         near = [place for place in self._places if place != self.root or place == self.folder]
         pending, seen = [(name, file)], {name}
         while pending:

@@ -86,7 +86,7 @@ def tolerance_that_passes(difference: Difference) -> Iterator[str]:
 
 
 def _of_integers(case: Case, real: Difference) -> Cause | None:
-    """Integers follow the real run, so the unrounded one can say nothing about them."""
+    """The cause for an integer output, which an unrounded run leaves as it was."""
     if np.abs(widened(real.values_at(real.sample)[1])).max() > 2**24:
         return None
     if found := case.rerun.recording.roundings(
@@ -106,7 +106,7 @@ def _compared(case: Case, outputs: dict[str, Array]) -> Array:
 
 
 def _explains(case: Case, real: Difference, unrounded: Array) -> bool:
-    """Whether it passes, and by more than a hair: a small slip may pass once rounding is gone."""
+    """Whether unrounding passes and halves the error: passing alone may hide a small bug."""
     if case.judged(unrounded):
         return False
     index = real.index_of(real.sample)
@@ -152,6 +152,6 @@ def _described(rounding: Rounding) -> str:
 
 
 def _rounded_up(value: float) -> str:
-    """Two digits, with a little to spare."""
+    """The next larger number of two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1) if value else 0.0
     return f"{(math.floor(value / unit) + 1) * unit:.2g}" if unit else "0"

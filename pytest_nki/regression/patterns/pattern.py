@@ -15,7 +15,7 @@ class Pattern:
     suspects_the_store: bool = False
 
     def once_stored(self) -> "Pattern":
-        """What is left of it if an instruction is known to have written the wrong elements."""
+        """The pattern without its guess of a missing store, for elements known to be written."""
         if not self.suspects_the_store:
             return self
         return Pattern(self.name, self.finding.removesuffix(NEVER_WRITTEN), "")

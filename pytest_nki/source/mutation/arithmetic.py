@@ -133,7 +133,7 @@ def _may_be_data(site: Site, scope: Scope) -> bool:
 
 
 def _needs(node: ast.expr, scope: Scope) -> Literal["anything", "values"]:
-    """A quotient or an instruction's result is known to be a value before the kernel runs."""
+    """What a probe must find here. A quotient or an instruction's result is never an index."""
     parts = ast.walk(node)
     is_value = any(isinstance(each, ast.Div) or scope.instruction(each) for each in parts)
     return "anything" if is_value else "values"
@@ -197,7 +197,7 @@ def _other_float(node: ast.expr, value: float) -> ast.expr:
 
 
 def _adjusted(node: ast.expr, symbol: ast.operator, step: float, literal: float) -> ast.expr:
-    """A name stays in the expression, since it may have another value in the next launch."""
+    """Replace a literal, but adjust any other expression, whose value may vary between launches."""
     if isinstance(node, ast.Constant):
         return ast.Constant(literal)
     return ast.BinOp(node, symbol, ast.Constant(step))

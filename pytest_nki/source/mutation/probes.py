@@ -134,7 +134,7 @@ def _test_of(number: int, mutation: Mutation) -> str | None:
 
 
 def _runs_apart_from_its_statement(site: Site) -> bool:
-    """Then the variables that a probe sees before the statement are not those that matter."""
+    """Whether the node is evaluated again or in its own scope, out of a probe's sight."""
     for outer in site.outwards():
         if isinstance(outer.node, ast.stmt):
             return isinstance(outer.node, ast.While)

@@ -120,7 +120,7 @@ class _ContinueBreaks(ast.NodeTransformer):
         return ast.copy_location(ast.Break(), node)
 
     def visit_For(self, node: ast.stmt) -> ast.stmt:
-        """An inner loop keeps its own."""
+        """A ``continue`` in an inner loop belongs to that loop, and is left alone."""
         return node
 
     visit_While = visit_For
@@ -141,7 +141,7 @@ def ignore_ragged_edge(site: Site, scope: Scope) -> Iterator[Mutation]:
 
 
 def _whole_tiles(node: ast.expr) -> ast.expr | None:
-    """What the expression would be for an author who took every size to be a multiple."""
+    """The expression as it would be written if every size were a multiple of its tile."""
     match node:
         case ast.Call(ast.Name("min"), [first, second], []):
             ranked = sorted((first, second), key=_likeness_to_a_tile)

@@ -79,7 +79,7 @@ def hints_of(estimate: Estimate, timeline: Timeline, lines: Lines) -> Iterator[s
 def _weigh(
     applies: Callable[[Price], bool], timeline: Timeline, lines: Lines
 ) -> tuple[float, Price, SourceLine] | None:
-    """The time that such instructions take on a core, and their costliest, if it matters."""
+    """The matching instructions' time, costliest price and line. None if not worth a hint."""
     stream = timeline.stream
     chosen = np.flatnonzero(np.array([applies(each) for each in stream.prices], bool)[stream.price])
     duration = timeline.duration[chosen]

@@ -56,7 +56,7 @@ class Digested:
             for at, place in event.writes():
                 values = playback.read(place)
                 self.digests[number, at] = digest = hash(canonical(values).tobytes())
-                # An odd step, which does not keep to one column.
+                # The step is odd, so that the samples do not all fall in one column.
                 self.samples[number, at] = values.flat[:: values.size // _SAMPLED | 1]
                 call.writes.append((number, at))
                 call.digests[digest] += 1
@@ -108,7 +108,7 @@ def pair_calls(ours: list[Call], theirs: list[Call]) -> dict[Call, Call]:
             pairs.update(zip(gap, their_gap, strict=True))
         elif len(gap) * len(their_gap) <= _MOST_PAIRS:
             pairs |= _aligned(gap, their_gap)
-    # What is left may have moved.
+    # Calls that are still unpaired may have moved, so pair them regardless of order.
     taken = set(pairs.values())
     free = [each for each in theirs if each not in taken]
     for call in ours:

@@ -193,7 +193,7 @@ class _Search:
                 unjudged = unjudged or write
                 continue
             error = relative_error(ours[write], theirs[other])
-            # With no error at all, it is left for having put its values in the wrong place.
+            # A suspect whose values have no error must have put them in the wrong place.
             if not 0 < error <= max(last_bits_of(ours[write].dtype), _JUMP * noise):
                 return unjudged or write
             noise, unjudged = max(noise, error), None
@@ -244,7 +244,7 @@ class _Search:
             return None if digest in run.made else mask
 
         feeders(good.tape, wanted, budget, follow, before)
-        # A deleted line says more than a pass that is gone.
+        # Prefer a call that was deleted to one that only lost a pass of its loop.
         return min(lacking, key=lambda each: (good.call_at(each[0]) in ours, each), default=None)
 
 

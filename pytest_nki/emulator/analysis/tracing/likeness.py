@@ -27,7 +27,7 @@ def differences(values: Array, good: Array | None) -> Array:
 
 
 def relative_error(values: Array, good: Array) -> float:
-    """A root mean square, in which neither values near zero nor a mask's fill count for more."""
+    """The root mean square of relative errors, with a floor so that tiny values do not dominate."""
     if values.dtype != good.dtype:
         return math.inf
     differs = differences(values, good)

@@ -17,7 +17,7 @@ from pytest_nki.emulator.memory.storage import SHARED_HBM
 
 @dataclass
 class _Write:
-    """One that left a value that is not finite."""
+    """A write that left a NaN or an infinity."""
 
     masks: dict[str, Bits]  # by how the value prints
     is_inherited: bool  # an operand had one already

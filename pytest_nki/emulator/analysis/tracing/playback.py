@@ -42,7 +42,7 @@ class Playback:
                 self.forget(slot)
 
     def before_writes(self, number: int, results: Results) -> None:
-        """For subclasses, which here see the reads as they were."""
+        """A hook for subclasses, called while the event's operands still hold what it read."""
 
     def compute(self, event: Event) -> Results:
         recipe = event.recipe

@@ -133,7 +133,7 @@ class _Walk:
                 self.want(place, np.ones((), bool))
 
     def _settle(self, place: Place) -> Array | None:
-        """Which elements that the write left are wanted. No earlier write can have left them."""
+        """Return the marks on the written elements, and clear them: this write is their source."""
         mask = self._view(place)
         if not mask.any():
             return None
@@ -153,7 +153,7 @@ class _Walk:
         return np.logical_or.reduce([first, *others]) if others else first
 
     def _views(self, place: Place) -> list[Array]:
-        """One for each part of an element, if something sees the storage in a narrower type."""
+        """The place's marks: one view, or several if the storage is seen in a narrower type."""
         grain = self._tape.grains[place.slot]
         view = place.view_in(self.masks[place.slot], grain)
         return [view] if place.form.itemsize == grain else list(np.moveaxis(view, -1, 0))

@@ -78,7 +78,7 @@ class Recorder:
                 core.observers += (recorder,)
 
     def holds(self, storage: Storage) -> None:
-        """The storage starts with values."""
+        """Record the values that a storage holds before any instruction writes it."""
         self.tape.initial[storage.slot] = storage.memory.copy()
         self.tape.size += storage.nbytes
 
@@ -244,7 +244,7 @@ class Recorder:
             current.indices_used = True
 
     def _note_registers(self, event: Event, plan: Plan, values: list[Any]) -> bool:
-        """Whether the event sets one."""
+        """Record the registers that the event uses and sets. True if it sets one."""
         sets = False
         for flow, _, _, first, _, _ in plan.steps:
             if isinstance(register := values[first], Register):

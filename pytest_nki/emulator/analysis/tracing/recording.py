@@ -73,7 +73,7 @@ class Recording:
         return [found[each] for each in writes]
 
     def variables(self) -> list[str]:
-        """Those that hold a tile to which something was written."""
+        """The names of the variables that hold a tile to which something was written."""
         slots = {place.slot for event in self._tape.events for _, place in event.writes()}
         tape = self._tape
         names = {tape.names[s] for s in slots if s > 0 and not tape.labels[s].is_accumulator}

@@ -93,7 +93,7 @@ def _logical_not(dst: NkiTensor, x: NkiTensor) -> None:
 
 
 def _rsqrt(dst: NkiTensor, x: NkiTensor) -> None:
-    """It moved from the Scalar Engine to GpSimd, which is more exact but cannot read PSUM."""
+    """Runs on the Scalar Engine or, by release, on GpSimd, which is more exact but has no PSUM."""
     span, is_legacy = releases.RSQRT_CANNOT_READ_PSUM, current_core().legacy
     if is_legacy or (behaves(span) and x.buffer is not PSUM):
         tensor_scalar(dst, x, OPERATORS["rsqrt"], None, engine=engine.gpsimd)

@@ -170,7 +170,7 @@ def all_marks(values: Array, undefined: Undefined) -> Array:
 
 
 def _taken(index: int, dtype: Any, share: tuple[Marked, ...] | None) -> Marked:
-    """AWS does not say what a rank holds if it is sent nothing, so that is garbage."""
+    """What a destination receives. If it is sent nothing, garbage: AWS leaves that undefined."""
     if share is not None and share[index][0] is not None:
         return share[index]
     is_garbage = not only_checks(current_core())

@@ -29,7 +29,7 @@ _FUNCTIONS: dict[str, Callable[..., NkiTensor]] = {}
 def apply(
     function: Callable[..., NkiTensor], operands: list[Any], dtype: Any, mask: Any
 ) -> NkiTensor:
-    """Masked ``function`` on the masked part of the operands, which broadcast along any axis."""
+    """Call ``function`` on the part of the operands that the mask selects. They broadcast."""
     __tracebackhide__ = True
     tiles = [each for each in operands if isinstance(each, NkiTensor)]
     shape = joint_shape(tiles or [tile_argument("x", operands[0])])
