@@ -58,7 +58,7 @@ class ItemState(Watcher):
         return Caller(self.run.runner, self.device, self._folder, self)
 
     def end(self) -> None:
-        """The caller refers back to this, and such a cycle would keep the test's arrays alive."""
+        """Break the cycle with the caller, which would keep the test's arrays alive."""
         self._has_ended = True
         self.errors.last = None
         vars(self).pop("caller", None)

@@ -177,7 +177,7 @@ class PhaseOutcome:
         return error_for([diagnostic])
 
     def _judge(self) -> _Verdict | None:
-        """None leaves pytest's own outcome."""
+        """The verdict of our markers and of any host fault. None leaves pytest's own outcome."""
         state, raised, error = self._state, self._raised, self._error
         markers = state.markers
         if markers.mistake and isinstance(raised, pytest.fail.Exception):
@@ -215,7 +215,7 @@ class PhaseOutcome:
         return _Verdict("failed", reason, beats_xfail=self._host_fault is not None)
 
     def _may_stem_from_the_fault(self) -> bool:
-        """A fault that goes unseen may pass, give wrong outputs or surface as another fault."""
+        """Whether an undetected fault could end so: in a pass, wrong outputs or another fault."""
         raised, error = self._raised, self._error
         if self._host_fault or self._hidden:
             return False

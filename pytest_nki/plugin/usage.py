@@ -40,7 +40,7 @@ def uses_plugin(fixture_names: Iterable[str], marks: Iterable[pytest.Mark]) -> b
 
 
 def concerns_us(item: pytest.Item, opted_in: bool) -> bool:
-    """Also for a misspelt marker, which would otherwise let the test pass unchecked."""
+    """Whether the test uses this plugin. A misspelt marker counts, or it would pass unchecked."""
     if DEVICE_NAME in item.stash or not FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
         return True
     return any(

@@ -15,7 +15,7 @@ _NOT_LINKED = "no line is named, as this array is not a launch's output, or a vi
 
 
 class _Deferred(str):
-    """The plain report, which gives the whole one to ``str()``, and so to an exception's text.
+    """The report without a trace. ``str()``, and so an exception's text, gives the whole one.
 
     A test that expects the mismatch and passes, or a search that shrinks it, pays for no trace.
     """

@@ -76,7 +76,7 @@ def describe_mismatch(
 
 
 def _still_credible(patterns: list[Pattern], blame: "Blame") -> list[Pattern]:
-    """A pattern is a guess from the output alone, which the trace may contradict."""
+    """Drop what the trace contradicts, since a pattern is a guess from the output alone."""
     if blame.cause == "rounding":
         return [replace(each, advice="") for each in patterns if each.name in _OF_ROUNDING]
     if blame.cause == "logic":

@@ -24,7 +24,7 @@ def cost_lines(run: RunRecord) -> Iterator[str]:
 
 
 def distinct_costs(launches: list[LaunchRecord]) -> list[tuple[LaunchRecord, int]]:
-    """The launches that have a cost report. A run of equal ones is the first, with a count."""
+    """The launches that have a cost report. Equal ones in a row appear once, with a count."""
     found: list[tuple[LaunchRecord, int]] = []
     for launch in launches:
         if launch.cost is None:

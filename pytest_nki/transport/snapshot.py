@@ -104,7 +104,7 @@ class Snapshot:
                 self._watch_dict(recipe.attributes)
 
     def _visit_definition(self, value: Any, visit: Callable[[Any], None]) -> None:
-        """Functions and classes reach the most and change the least, so launches share them."""
+        """Visit a function or a class, reusing an earlier launch's snapshot if nothing changed."""
         if not self._shares_definitions:
             visit(value)
             return
@@ -193,7 +193,7 @@ class Snapshot:
         self._visit_namespaces(namespaces, words)
 
     def _visit_namespaces(self, namespaces: list[dict[str, Any]], words: frozenset[str]) -> None:
-        """Any word of a function may be one of its globals, or a name in a module that it uses."""
+        """Watch each of a function's words as a global, and as a name in the modules it uses."""
         visited = set()
         for namespace in namespaces:  # which grows
             if id(namespace) in visited:

@@ -39,7 +39,7 @@ def _spec_of(leaf: Any) -> TensorSpec | None:
 
 
 def _operator() -> Any:
-    """It changes no operand: after the outputs, it returns what the written ones are to hold."""
+    """Our torch operator, which is pure: it returns the outputs, then what it wrote."""
     torch = sys.modules["torch"]
     if not hasattr(torch.ops.pytest_nki, "launch"):
         schema = "(Tensor[] operands, int node) -> Tensor[]"

@@ -198,7 +198,7 @@ class CompileJob:
 
 
 def _place_for_sdk(artifacts: Path, scratch: Path) -> Path:
-    """The SDK puts this path into a command line unquoted, so one with a space must stand aside."""
+    """The artifacts folder, or a scratch one if its path needs quotes, which the SDK omits."""
     return artifacts if shlex.quote(str(artifacts)) == str(artifacts) else scratch / "compiler"
 
 

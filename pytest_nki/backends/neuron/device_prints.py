@@ -14,7 +14,7 @@ _FILES_LISTED = 20
 
 
 def fresh_folder(launch: Launch) -> Path:
-    """Not in the launch's own folder, which is removed if the test passes."""
+    """An empty folder for the prints, outside the launch's, which goes if the test passes."""
     test = safe_name(launch.test_id or launch.name)
     folder = launch.settings.artifacts_dir / "device-print" / test / launch.folder().name
     shutil.rmtree(folder, ignore_errors=True)

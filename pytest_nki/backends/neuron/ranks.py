@@ -143,7 +143,7 @@ class RankedRun:
         )
 
     def _on_each(self, step: Callable[[_Rank], None]) -> None:
-        """Side by side, since loading and executing each wait for all the ranks."""
+        """Run a step on all ranks at once, since loading and executing wait for every rank."""
 
         def guarded(rank: _Rank) -> None:
             try:
@@ -196,7 +196,7 @@ class RankedRun:
             shutil.move(dump, rank.launch.folder() / dump.name)
 
     def _failure(self) -> NkiError:
-        """The first cause leads. Ranks that then waited in vain are only named."""
+        """One error, led by the earliest fault. Ranks that were left waiting are only named."""
         faults = [(rank, rank.fault) for rank in self._ranks if rank.fault]
         faults.sort(key=lambda each: (each[1].diagnostic.code in _FROM_WAITING, each[0].failed_at))
         first, cause = faults[0]

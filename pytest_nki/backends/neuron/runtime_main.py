@@ -196,7 +196,7 @@ class _Core:
 
 
 def _time_slower_core(measure: Callable[[int, int], Any], count: int) -> dict[str, Any]:
-    """nrtpy mixes the times of both cores, in no stated order, so ask for one execution at once."""
+    """nrtpy mixes the times of both cores, in no stated order, so time each execution alone."""
     deadline = time.monotonic() + TIMING_BUDGET_S
     times = [float(measure(WARMUP_ITERATIONS, 1).max_ms)]
     while len(times) < (count if time.monotonic() < deadline else FEWEST_TIMED_ITERATIONS):

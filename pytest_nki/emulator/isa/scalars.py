@@ -176,7 +176,7 @@ def _number(operand: Any) -> int:
 
 
 def _unless_made_up(left: Any, right: Any, what: str) -> None:
-    """Stop at a result that AWS does not define, unless the operands are not real values."""
+    """Stop at a result that AWS does not define, unless the operands are garbage or stand-ins."""
     is_garbage = any(getattr(each, "undefined", 0) for each in (left, right))
     if not (is_garbage or must_stop(current_core())):
         not_emulated(f"a documented result for {what}")

@@ -89,7 +89,7 @@ def _running(core: Core, passes: LoopPasses, runs: bool) -> Iterator[LoopPasses]
 
 
 def must_stop(core: Core) -> bool:
-    """Whether one pass was enough, since only the rules of the body matter now."""
+    """Whether a dynamic loop should end after one pass, since its values no longer matter."""
     return core.rehearsing or core.run.faulted or core.run.launch.mode == "compile"
 
 

@@ -98,7 +98,7 @@ class Meetings:
         return meeting.shares.pop(rank)
 
     def _check_crossed(self, meeting: _Meeting, members: frozenset[int], lane: int) -> None:
-        """When all are stuck: ranks may wait for each other in different groups, or differ."""
+        """Explain a deadlock: ranks wait in overlapping groups, or in different collectives."""
         for (other_lane, theirs), other in self._open.items():
             if (
                 other is not meeting

@@ -43,7 +43,7 @@ class _Extensible:
         return cast(T, self._parts[kind])
 
     def share(self, kind: Callable[[], T], instance: T) -> None:
-        """Use this instance, which others have too."""
+        """Make ``part(kind)`` give this instance, so that several owners can share it."""
         self._parts[kind] = instance
 
     def drop_parts(self) -> None:

@@ -13,17 +13,17 @@ def release() -> str | None:
 
 
 def holds(span: Span) -> bool:
-    """For a rule. With no release set, it holds only if it does both in 0.6 and in the newest."""
+    """Whether a rule applies. With no release set, it must apply in 0.6 and in the newest."""
     return span.covers(release())
 
 
 def behaves(span: Span) -> bool:
-    """For a way of computing. With no release set, that of 0.6 is used."""
+    """Whether to compute as the releases of ``span`` do. With no release set, follow 0.6."""
     return span.covers(release() or DECLARED)
 
 
 def may_use(span: Span) -> bool:
-    """For a feature. With no release set, those of every release can be used."""
+    """Whether a feature is available. With no release set, those of every release are."""
     held_to = release()
     return held_to is None or span.covers(held_to)
 

@@ -51,7 +51,7 @@ def _place(sighting: Sighting) -> tuple[str, int]:
 
 
 def likely_gap(mutant: Mutant, results: Sequence[TrialResult]) -> str:
-    """``results`` are those of the mutant's tests, none of which caught it."""
+    """Say why the mutant probably survived. ``results`` are those of its tests."""
     sighting, usual = mutant.sighting, [test.usual for test in mutant.tests]
     if sighting.exposure != "active":
         return sighting.idle_reason if sighting.exposure == "idle" else "no test runs this line"

@@ -42,7 +42,7 @@ def matrix_table(matrix: Matrix) -> Iterator[str]:
 
 
 def _cause_buttons(matrix: Matrix) -> str:
-    """In a long table, the rows of one cause would hide that there are others."""
+    """A button for each cause of failure, since in a long table one cause hides the others."""
     counts = Counter(
         label
         for row in matrix.rows

@@ -124,7 +124,7 @@ def _other_operator(site: Site, name: str, scope: Scope) -> str | None:
 
 
 def _may_be_data(site: Site, scope: Scope) -> bool:
-    """Arithmetic on shapes and indices is left to the mutations of tiling."""
+    """Whether this may compute values. Shapes and indices are left to the mutations of tiling."""
     whole = _whole_expression(site)
     if any(scope.nki_name(node) in _INDEX_MAKERS for node in ast.walk(whole.node)):
         return False

@@ -68,7 +68,7 @@ class Digested:
         return self.calls[call_of(self.tape.events[number])]
 
     def writes_near(self, number: int) -> list[Write]:
-        """Those of an event, and of the events just before and after it."""
+        """The writes of an event, and of the events just before and after it."""
         near = range(max(number - 1, 0), min(number + 2, len(self.tape.events)))
         writes = ((each, at) for each in near for at, _ in self.tape.events[each].writes())
         return [write for write in writes if write in self.digests]

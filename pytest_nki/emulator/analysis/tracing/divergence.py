@@ -176,7 +176,7 @@ class _Search:
     def _past_harmless_rounding(
         self, left: list[Write], wanted: list[tuple[Place, Array]]
     ) -> Write:
-        """The first write, unless a rewrite changed only last bits there, and a later one more."""
+        """The first write that differs, or a later one if the first differs only by rounding."""
         noisy = {write: error for write in left if (error := self._noise_of(write))}
         if not noisy:
             return left[0]

@@ -94,7 +94,7 @@ class Event:
 
     @property
     def runner(self) -> tuple[int | None, int]:
-        """Which core of which rank."""
+        """The rank and the core that ran this event."""
         return self.rank, self.core
 
     def writes(self) -> Iterator[tuple[Value, Place]]:

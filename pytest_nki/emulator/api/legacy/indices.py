@@ -130,7 +130,7 @@ class Index:
         return -self + Index.of(other)
 
     def __floordiv__(self, other: Any) -> "Index":
-        """It stays affine only if every index has the same quotient."""
+        """The result is affine only if every index has the same quotient."""
         if isinstance(other, (Index, NkiTensor)) or self.tile is not None:
             self._not_affine()
         divisor = whole_number(other, "the divisor of an index")
