@@ -10,6 +10,8 @@ import numpy as np
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.activations import ACTIVATIONS, relu, rsqrt
 
+_SHORT_ROW = 32
+
 _Token = TypeVar("_Token")
 _Kind = Literal["arithmetic", "bitvec", "other"]
 
@@ -36,6 +38,21 @@ class Operator:
 def _folding(name: str, identity: float, kind: _Kind = "arithmetic") -> Operator:
     ufunc = getattr(np, name)
     return Operator(name, kind, ufunc, identity=identity, fold=lambda x: ufunc.reduce(x, -1))
+
+
+def _extreme(name: str, identity: float) -> Operator:
+    """NumPy reduces short rows slowly, one by one. An extreme is the same in any order."""
+    ufunc = getattr(np, name)
+
+    def fold(values: Array) -> Any:
+        if values.shape[-1] <= _SHORT_ROW < len(values):
+            by_column = ufunc.reduce(values.T.copy(), 0).T
+            # Which of two zeros wins does depend on the order.
+            if np.count_nonzero(by_column) == by_column.size:
+                return by_column
+        return ufunc.reduce(values, -1)
+
+    return Operator(name, "arithmetic", ufunc, identity=identity, fold=fold)
 
 
 def _test(name: str, identity: float | None = None) -> Operator:
@@ -67,8 +84,8 @@ _ALU = [
     _folding("add", 0),
     _folding("subtract", 0),
     _folding("multiply", 1),
-    _folding("maximum", -math.inf),
-    _folding("minimum", math.inf),
+    _extreme("maximum", -math.inf),
+    _extreme("minimum", math.inf),
     *map(_test, ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")),
     _test("logical_and", identity=1),
     _test("logical_or", identity=0),

@@ -57,7 +57,7 @@ def nc_transpose(
 
 
 def matmul_store(accumulate: Any) -> Callable[..., None]:
-    return partial(store_matmul, accumulate=accumulate)
+    return partial(store_matmul, accumulate)
 
 
 def check_tensor_engine_result(dst: Operand, data: Operand) -> None:

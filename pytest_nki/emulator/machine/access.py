@@ -60,7 +60,7 @@ def store(
     if values.dtype is not form.numpy_dtype or form.dtype is tfloat32:
         values = converted(values, form)
     if values.shape != form.shape and values.ndim:
-        values = fitted(values, form if values.size == form.size else tensor)
+        values = values.reshape(form.shape) if values.size == form.size else fitted(values, tensor)
     view, selector = tensor, None
     if tensor.dynamic is not None or where is not None:
         view, selector, kept = _locate(tensor, where, "write")
@@ -138,15 +138,15 @@ def result_room(core: Core, tensor: View) -> Array | None:
 
 
 def store_matmul(
+    accumulate: bool | None,
     core: Core,
     tensor: View,
     product: Array,
     undefined: Undefined,
-    where: None = None,
-    accumulate: bool | None = None,
+    where: None,
 ) -> None:
     """Store a result of the Tensor Engine in PSUM, or add it, as ``accumulate`` says."""
-    if accumulate is None or accumulate:
+    if accumulate or (accumulate is None and tensor.storage.started):
         adds = _adding(core, tensor, explicit=accumulate is not None)
         if adds is not False:
             held, held_undefined = load(core, tensor, None if adds is True else adds)

@@ -113,7 +113,7 @@ class _Accesses:
         self.reads: tuple[_Log, ...] = ()
         self.writes: tuple[_Log, ...] = ()
         self.overwritten: Array | None = None  # the bytes before one core wrote over the other
-        self._is_written = False
+        self._is_read = self._is_written = False
         self._write_under_way: tuple[Array | int, Array, Array | bool] | None = None
 
     def _begin(self, storage: Storage) -> None:
@@ -126,7 +126,7 @@ class _Accesses:
             return
         if not self.reads:
             self._begin(view.storage)
-        box = box_of(view)
+        box, self._is_read = box_of(view), True
         if self._is_written and _any(theirs := self.writes[1 - core.index].find(box, selector)):
             # What this core stored itself is compared with the other's when they meet.
             theirs = theirs * (self.writes[core.index].find(box, selector) == 0)
@@ -140,8 +140,7 @@ class _Accesses:
         self._is_written = True
         if self.overwritten is None and _any(self.writes[other].find(box, selector)):
             self.overwritten = storage.memory.copy()
-        readers = self.reads[other].find(box, selector)
-        if _any(readers):
+        if self._is_read and _any(readers := self.reads[other].find(box, selector)):
             unwritten = marks_of(storage.undefined, view, selector) == UNWRITTEN
             self._write_under_way = readers, _bits(view, selector).copy(), unwritten
         self.writes[core.index].add(box, selector, self._phase.mark_for(core.site))
