@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from example_kernels import layernorm as ported
-from pytest_nki import assert_close
+from pytest_nki import assert_close, nki_options
 
 pytest.importorskip("neuronxcc.nki", reason="the legacy API exists until NKI 0.7")
 from example_kernels import legacy_layernorm as legacy
+
+pytestmark = nki_options(allow=["unsupported-in-version"])  # that is why it is being ported
 
 
 def on_its_grid(x):

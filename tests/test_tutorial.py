@@ -1,14 +1,16 @@
-"""Follows the tutorial: writes its files, applies its edits, and checks what its commands print."""
+"""Follows the tutorial and the README's demo, and checks what their commands print."""
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from pytest_nki.cli.main import main
 
-TUTORIAL = Path(__file__).parent.parent / "docs" / "tutorial.md"
+ROOT = Path(__file__).parent.parent
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 BLOCK = re.compile(r"^```(python|diff|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 GIT = [
     "git",
@@ -57,3 +59,15 @@ def test_the_tutorial_does_what_it_says(pytester, monkeypatch):
                 command, *expected = session.splitlines()
                 run_command(pytester, command, expected)
     assert Path("matrix.html").exists()
+
+
+def test_the_demo_prints_what_the_readme_shows(pytester):
+    shutil.copytree(ROOT / "example_kernels", pytester.path / "example_kernels")
+    result = pytester.runpytest_subprocess(
+        "example_kernels/failing_on_purpose.py", "--nki-device=trn2", "--nki-backend=emulator"
+    )
+    result.assert_outcomes(failed=3)
+    excerpts = (ROOT / "README.md").read_text(encoding="utf-8").split("from the emulator:")[1]
+    lines = [line.strip() for line in excerpts.split("```")[1].splitlines()]
+    assert len(lines) > 9
+    assert [line for line in lines if line not in result.stdout.str()] == []

@@ -53,7 +53,7 @@ def test_negations():
 
 @pytest.mark.parametrize("name", UNARY)
 def test_unary_functions(name):
-    x = np.float32([[0.3, 1.5, 0.5 if name in ("log", "sqrt", "rsqrt") else -1.2]])
+    x = np.float32([[0.3, 1.5, 0.5 if name in ("log", "log1p", "sqrt", "rsqrt") else -1.2]])
     close(call(getattr(nl, name), x=x), each(UNARY[name], x))
 
 
