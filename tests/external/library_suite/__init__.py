@@ -1,1 +1,1 @@
-"""nki-library's own integration tests, on the emulator. See docs/aws-suite.md."""
+"""nki-library's own integration tests, on the emulator. See docs/reference/aws-suite.md."""

@@ -1,12 +1,15 @@
-"""The findings whose evidence docs/aws-suite.md gives, and the count that rests on them."""
+"""The findings that docs/reference/aws-suite.md explains, and the count that rests on them."""
 
 from collections import Counter
 
 # Each is a code, a file and a line of nki-library 2.29.
 EXPLAINED = {
     ("core-race", "bwmm_bwd_dropless.py", 687),
+    ("uninitialized-read", "bwmm_shard_on_block.py", 286),
+    ("uninitialized-read", "down_projection_mx.py", 349),
     ("uninitialized-read", "mxfp_load_utils.py", 76),
     ("uninitialized-read", "test_quantize_to_mx.py", 102),
+    ("unwritten-output", "test_rmsnorm_mx_quantize_tkg.py", 80),
 }
 
 
