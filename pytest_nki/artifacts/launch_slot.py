@@ -79,7 +79,8 @@ class LaunchSlot:
         self.is_evidence = bool(result.errors)
         self.history, self.operands = result.history, result.fault_operands
         self.live_outputs = returned_arrays(result.outputs)
-        self.live_outputs.update(written_arguments(self.inputs, self._live_inputs))
+        if result.may_have_written_arguments:
+            self.live_outputs.update(written_arguments(self.inputs, self._live_inputs))
         self._live_inputs = {}
         self.outputs = {
             name: array.copy() if array.nbytes <= _LARGEST_COPIED_OUTPUT else array

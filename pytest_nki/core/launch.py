@@ -125,6 +125,8 @@ class LaunchResult:
     cost: CostReport | None = field(default=None, kw_only=True)
     chrome_trace: str = field(default="", kw_only=True)  # the estimate's timeline, as JSON
     compiler_estimate_us: float | None = field(default=None, kw_only=True)
+    # False: the back end knows that every argument is as it was.
+    may_have_written_arguments: bool = field(default=True, kw_only=True)
     # Set after a hardware launch: runs a copy of it on the emulator.
     emulate: "Callable[[], tuple[Launch, LaunchResult]] | None" = None
 

@@ -18,11 +18,11 @@ __all__ = [
 ]
 
 
-class _Option(Enum):
+class Option(Enum):
     __hash__ = object.__hash__  # Options are keys of plans, and Enum's own hash is slow.
 
 
-class engine(_Option):
+class engine(Option):
     unknown = 0
     tensor = 1
     scalar = 2
@@ -32,7 +32,7 @@ class engine(_Option):
     sync = 6
 
 
-class reduce_cmd(_Option):
+class reduce_cmd(Option):
     idle = 0
     reset = 1
     reduce = 2
@@ -40,24 +40,24 @@ class reduce_cmd(_Option):
     load_reduce = 4
 
 
-class dge_mode(_Option):
+class dge_mode(Option):
     unknown = 0
     swdge = 1
     hwdge = 2
     none = 3
 
 
-class oob_mode(_Option):
+class oob_mode(Option):
     error = 0
     skip = 1
 
 
-class matmul_perf_mode(_Option):
+class matmul_perf_mode(Option):
     none = "none"
     double_row = "double_row"
 
 
-class dma_engine(_Option):
+class dma_engine(Option):
     dma = 1
     gpsimd_dma = 2
 

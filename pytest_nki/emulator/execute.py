@@ -181,6 +181,7 @@ class _Rank:
         result.waived = waived_findings(run)
         result.history = history_of(run)
         result.fault_operands = run.fault_operands
+        result.may_have_written_arguments = bool(self.written)
         is_wanted = run.launch.mode == "benchmark" or run.launch.settings.cost
         # Of several ranks, the first stands for all.
         if is_wanted and not run.rank and len(self._returned) == run.lnc and not result.errors:

@@ -5,6 +5,7 @@ import pytest
 
 from pytest_nki.emulator.isa import matmul
 from pytest_nki.emulator.machine import executor
+from pytest_nki.emulator.state import log
 from pytest_nki.emulator.state.run import current_core
 from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
 
@@ -128,7 +129,7 @@ def test_liveness_is_the_same_however_often_the_log_is_folded(monkeypatch):
             nisa.tensor_copy(load(x), tile[:4, :8])
         return store(load(x))
 
-    monkeypatch.setattr(executor, "_BETWEEN_FOLDS", 1)
+    monkeypatch.setattr(log, "_MOST_ITEMS", 1)
     (warning,) = launch(kernel, X).warnings
     assert f"{7 * 40_000 + 32 // 4:,} bytes" in warning.message
 

@@ -23,4 +23,6 @@ def merged(results: list[LaunchResult]) -> LaunchResult:
     )
     outputs = None if has_failed else [result.outputs for result in results]
     waived = [each for result in results for each in result.waived]
-    return replace(leading, waived=waived, outputs=outputs, diagnostics=diagnostics)
+    whole = replace(leading, waived=waived, outputs=outputs, diagnostics=diagnostics)
+    whole.may_have_written_arguments = any(each.may_have_written_arguments for each in results)
+    return whole

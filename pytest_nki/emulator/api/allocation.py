@@ -7,15 +7,26 @@ from typing import Any, cast
 from pytest_nki.core import releases
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.machine.allocator import TileRequest, in_hbm, new_tile, placed_tile
-from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.storage import ON_CHIP, SBUF, Label, MemoryRegion
 from pytest_nki.emulator.rules.values import checked_shape, checked_type, whole_number
 from pytest_nki.emulator.state.findings import refuse
-from pytest_nki.emulator.state.run import core_if_running, current_core
+from pytest_nki.emulator.state.run import Core, core_if_running, current_core
 from pytest_nki.emulator.state.sites import Site
 from pytest_nki.emulator.state.versions import holds
 
-_NO_REQUEST: tuple[Any, ...] = (object(),) * 5
+
+class _SpelledRequest(TileRequest):
+    """With the arguments as the kernel gave them, so that the next call need not be checked."""
+
+    __slots__ = ("buffer", "dtype", "name", "shape")
+
+    def __init__(
+        self, core: Core, label: Label, shape: Any, dtype: Any, buffer: Any, name: str
+    ) -> None:
+        super().__init__(core, label)
+        # A list could change, and no other kind of shape can be compared safely.
+        self.shape = shape[:] if type(shape) in (tuple, list) else label.shape
+        self.dtype, self.buffer, self.name = dtype, buffer, name
 
 
 def ndarray(
@@ -27,29 +38,31 @@ def ndarray(
     site = core.recent_sites.get(caller.f_lasti)
     if site is None or site.code is not caller.f_code:
         site = core.run.site_of(caller)
-    last_shape, last_dtype, last_buffer, last_name, request = site.request or _NO_REQUEST
+    request = site.request
     if (
-        not (shape is last_shape or _is_same_shape(shape, last_shape))
-        or dtype is not last_dtype
-        or buffer is not last_buffer
-        or name != last_name
+        request is None
+        or dtype is not request.dtype
+        or buffer is not request.buffer
+        or name != request.name
+        or not (
+            shape is request.shape
+            # The sum tells (128, 8.0) from (128, 8), which are equal.
+            or (
+                type(shape) is type(request.shape)
+                and shape == request.shape
+                and type(sum(shape)) is int
+            )
+        )
     ):
         label = checked_label(shape, dtype, buffer, name, site)
         if label.buffer not in ON_CHIP:
             return cast(NkiTensor, in_hbm(core, label))
-        request = TileRequest(core, label)
-        kept_shape = shape if type(shape) is tuple else label.shape  # A list could change.
-        site.request = kept_shape, dtype, buffer, name, request
+        site.request = request = _SpelledRequest(core, label, shape, dtype, buffer, name)
     if address is None:
         tensor: NkiTensor = new_tile(core, request)
     else:
         tensor = placed_tile(core, request, checked_address(address))
     return tensor
-
-
-def _is_same_shape(shape: Any, checked: Shape) -> bool:
-    # The sum tells (128, 8.0) from (128, 8), which are equal.
-    return type(shape) in (tuple, list) and tuple(shape) == checked and type(sum(shape)) is int
 
 
 def checked_label(shape: Any, dtype: Any, buffer: Any, name: str, site: Site) -> Label:
@@ -74,9 +87,9 @@ def checked_label(shape: Any, dtype: Any, buffer: Any, name: str, site: Site) ->
 
 
 def checked_address(address: Any) -> tuple[int, int]:
+    if type(address) is tuple and len(address) == 2 and type(address[0]) is type(address[1]) is int:
+        return address
     if not isinstance(address, (tuple, list)) or len(address) != 2:
         refuse("tile-shape", f"an address is (partition_offset, free_offset), not {address!r}")
-    if type(address) is tuple and type(address[0]) is type(address[1]) is int:
-        return address
     what = "each part of an address"
     return whole_number(address[0], what), whole_number(address[1], what)

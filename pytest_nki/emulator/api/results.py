@@ -44,7 +44,7 @@ def returned_tensors(core: Core, returned: Any) -> list[NkiTensor]:
                 severity="warning" if core.legacy else "error",
                 site=tensor.storage.label.site,
             )
-    if not tensors and core.tick and not core.legacy:
+    if not tensors and core.calls and not core.legacy:
         # Source: two public reports that the compiler refuses this. AWS's docs do not say so.
         report(
             "unwritten-output",

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from numpy import ndarray
-
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.api import debugging
 from pytest_nki.emulator.api.views import indexing, patterns, reshaping
@@ -67,45 +65,50 @@ class NkiTensor(View):
 
     def __getitem__(self, key: Any) -> "NkiTensor":
         """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
-        form, array, offset = self.form, self.array, self.offset
-        parts, shape = key if type(key) is tuple else (key,), form.shape
-        if array is not None and len(parts) <= len(shape):
-            counts = axis = 0  # of each axis, as the digits of one number; 0 drops the axis
-            for part in parts:
-                size = shape[axis]
-                if type(part) is slice and part.step is None:
+        form = self.form
+        axes, offset, axis, dropped = form.axes, self.offset, 0, 0
+        try:
+            for part in key if type(key) is tuple else (key,):
+                if type(part) is slice:
+                    size, stride = axes[axis]
                     start, stop = part.start, part.stop
-                    if start is None and stop is None:
-                        counts = counts * (size + 1) + size
-                    else:
-                        start, stop = 0 if start is None else start, size if stop is None else stop
-                        if not (type(start) is type(stop) is int and 0 <= start < stop <= size):
+                    if stop is not None and (type(stop) is not int or stop > size):
+                        break
+                    if start is not None:
+                        if type(start) is not int or start < 0:
                             break
-                        counts = counts * (size + 1) + stop - start
-                        offset += start * form.strides[axis]
-                elif type(part) is int and 0 <= part < size:
-                    counts *= size + 1
-                    offset += part * form.strides[axis]
+                        offset += start * stride
+                    if part.step is not None:
+                        break
+                elif type(part) is int and part >= 0:
+                    offset += part * axes[axis][1]
+                    dropped |= 1 << axis
+                elif part is ...:
+                    axis += len(axes) - (len(key) if type(key) is tuple else 1)
                 else:
                     break
-                axis += 1  # noqa: SIM113 (enumerate is slower)
+                axis += 1
             else:
-                memo = counts, axis, offset // form.grain
+                array = self.array[key]
+                shape = array.shape
+                memo = shape, dropped, offset // form.grain
                 part_form = form.parts.get(memo)
-                if part_form is None:
-                    view = subscripted(self, key)
-                    form.remember_part(memo, view.form)
+                if part_form is form:
+                    return self
+                if part_form is not None:
+                    view = _new(type(self))
+                    view.storage = self.storage
+                    view.form = part_form
+                    view.offset = offset
+                    view.dynamic = None
+                    if shape != part_form.shape:  # On chip, an integer leaves its axis in place.
+                        array = part_form.array_in(self.storage.memory, offset)
+                    view.array = array
                     return view
-                view = _new(type(self))
-                view.storage = self.storage
-                view.form = part_form
-                view.offset = offset
-                view.dynamic = None
-                array = array[key]
-                if type(array) is not ndarray or array.ndim != len(part_form.shape):
-                    array = part_form.array_in(view.storage.memory, offset)  # on chip, axes stay
-                view.array = array
-                return view
+                if array.size:
+                    return _remembered(self, key, memo)
+        except (IndexError, TypeError):  # An index lies outside, or the view has no array.
+            pass
         __tracebackhide__ = True
         return subscripted(self, key)
 
@@ -163,3 +166,9 @@ class NkiTensor(View):
     indirect = patterns.indirect
     select = indexing.select
     slice = indexing.slice_dim
+
+
+def _remembered(tensor: NkiTensor, key: Any, memo: object) -> NkiTensor:
+    view = subscripted(tensor, key)
+    tensor.form.remember_part(memo, view.form)
+    return view

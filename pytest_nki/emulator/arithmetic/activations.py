@@ -15,6 +15,7 @@ from pytest_nki.core.dtypes import Array
 
 Activation = Callable[[Array], Any]
 
+_ZERO = np.zeros((), np.float32)
 _SIGMOID_GELU_SLOPE = 1.702
 # erfc underflows float32 here, and so does everything that is built on it.
 _ERFC_LIMIT = 11.0
@@ -94,7 +95,7 @@ def rsqrt(x: Array) -> Any:
 
 
 def relu(x: Array) -> Any:
-    return np.maximum(x, np.float32(0))
+    return np.maximum(x, _ZERO)
 
 
 def prelu(x: Array, slope: Any) -> Array:

@@ -17,7 +17,6 @@ LARGEST_EXACT_INTEGER = 2**24
 # Below this many elements, one astype call beats the set-up of a faster method.
 _SMALL = 2048
 _UINT16, _UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
-_HALF_A_WORD = np.array(16, np.uint32)
 
 
 def to_float32(values: Array) -> Array:
@@ -25,11 +24,22 @@ def to_float32(values: Array) -> Array:
     if values.size < _SMALL or dtype.itemsize > 2 or dtype.kind in "iub":
         return values if dtype is FLOAT32 else values.astype(FLOAT32, copy=False)
     if dtype.type.__name__ == "bfloat16":
-        widened = values.view(_UINT16).astype(_UINT32)
-        np.left_shift(widened, _HALF_A_WORD, widened)
-        return widened.view(FLOAT32)
+        return _widened_bfloat16(values)
     # NumPy converts float16, and ml_dtypes FP8, one element at a time in software.
     return _every_value(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")
+
+
+def _widened_bfloat16(values: Array) -> Array:
+    """A bfloat16 is the upper half of a float32.
+
+    Each is stored as 32 bits, two bytes late, so its zeros become the lower half of the next.
+    """
+    if values.ndim != 2 or not values.strides[0] > values.strides[1] > 0:
+        return values.astype(FLOAT32)  # It keeps the order in memory, which orders later sums.
+    room = np.empty(values.size + 1, _UINT32)
+    room[0] = 0
+    np.ndarray(values.shape, _UINT32, room, 2)[...] = values.view(_UINT16)
+    return np.ndarray(values.shape, FLOAT32, room)
 
 
 def from_float32(values: Array, dtype: DType) -> Array:

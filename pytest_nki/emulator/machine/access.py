@@ -1,7 +1,8 @@
 """The one checked read and the one checked write. All memory traffic goes through here.
 
 ``load`` and ``store`` find the elements and fit the values, and then call ``checked_read`` and
-``checked_write``. A plan whose forms leave nothing to find or fit calls those two itself.
+``checked_write``. A plan whose forms leave nothing to find or fit calls those two itself, and
+only for a storage in which they have something to check: see ``routines``.
 """
 
 from typing import Any
@@ -27,14 +28,15 @@ def load(core: Core, tensor: View, where: Array | None = None) -> tuple[Array, U
     The values may be the memory itself: do not change them, and finish with them before writing.
     Elements outside ``where`` are not accessed, and come back as defined zeros.
     """
-    if tensor.dynamic is None and where is None:
-        return tensor.array, checked_read(core, tensor, tensor, None)
-    view, selector, kept = _locate(tensor, where, "read")
-    if core.run.recorder:
-        core.run.recorder.located(core, tensor, (view, selector, kept), written=False)
-    if kept is not None and not kept.any():
-        return np.zeros(tensor.shape, tensor.numpy_dtype), None
-    undefined = checked_read(core, tensor, view, selector)
+    view, selector, kept = tensor, None, None
+    if tensor.dynamic is not None or where is not None:
+        view, selector, kept = _locate(tensor, where, "read")
+        if core.run.recorder:
+            core.run.recorder.located(core, tensor, (view, selector, kept), written=False)
+        if kept is not None and not kept.any():
+            return np.zeros(tensor.shape, tensor.numpy_dtype), None
+    core.triples.extend((tensor.form, tensor.storage.slot, tensor.offset))
+    undefined = checked_read(core, view, selector)
     values = view.array if selector is None else view.array[selector]
     if kept is not None:
         undefined = None if undefined is None else _spread(undefined, kept, tensor)
@@ -76,13 +78,11 @@ def store(
     checked_write(core, tensor, view, selector, values, undefined, by_matmul)
 
 
-def checked_read(core: Core, tensor: View, view: View, selector: Any) -> Undefined:
-    """Log and check a read of ``view.array[selector]``, where ``tensor`` lies. Gives its marks."""
-    storage = tensor.storage
-    if storage.before_read:
-        for watch in storage.before_read:
-            watch(core, view, selector)
-    core.triples.extend((tensor.form, storage.slot, tensor.offset))
+def checked_read(core: Core, view: View, selector: Any) -> Undefined:
+    """Check a read of ``view.array[selector]``, and give its marks."""
+    storage = view.storage
+    for watch in storage.before_read:
+        watch(core, view, selector)
     if not storage.undefined:
         return None
     storage.clear_stale()
@@ -127,14 +127,6 @@ def checked_write(
     if storage.after_write:
         for watch in storage.after_write:
             watch(core, view, selector)
-
-
-def result_room(core: Core, tensor: View) -> Array | None:
-    """The memory of a whole tile, if a result may go there before ``store`` is told of it."""
-    if tensor.storage.before_write or core.rehearsing or core.observers:
-        return None
-    room: Array = tensor.array
-    return room
 
 
 def store_matmul(

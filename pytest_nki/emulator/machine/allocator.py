@@ -25,7 +25,6 @@ class TileRequest:
 
     __slots__ = (
         "after_write",
-        "arguments",
         "form",
         "is_watched",
         "label",
@@ -34,8 +33,7 @@ class TileRequest:
         "row_bytes",
     )
 
-    def __init__(self, core: Core, label: Label, arguments: tuple[Any, ...] = ()) -> None:
-        self.arguments = arguments  # as the kernel spelled it
+    def __init__(self, core: Core, label: Label) -> None:
         self.label = label
         self.row_bytes = label.row_bytes
         self.form = whole_form(label)
@@ -81,12 +79,13 @@ def new_tile(core: Core, request: TileRequest) -> Any:
 
 def placed_tile(core: Core, request: TileRequest, address: tuple[int, int]) -> Any:
     run, label = core.run, request.label
-    storage = overlap.placed_storage(core, label, len(run.labels), address)
+    storage = overlap.placed_storage(core, label, request.form, len(run.labels), address)
     if storage is None:
         return new_tile(core, request)
     run.labels.append(label)
     run.addresses[storage.slot] = address
-    storage.after_write += request.after_write
+    if request.after_write:
+        storage.after_write += request.after_write
     form = request.placed_forms.get(address[0])
     if form is None:
         form = request.placed_forms[address[0]] = whole_form(label, address[0])

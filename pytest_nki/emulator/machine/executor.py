@@ -22,7 +22,6 @@ from pytest_nki.emulator.state.log import BEGINS, CONTINUES
 from pytest_nki.emulator.state.run import Core, core_if_running, current_core
 
 MOST_PLANS = 2**13  # for each target; 0 switches the table off
-_BETWEEN_FOLDS = 2**14 - 1  # a mask for the count of instructions
 _ZERO = np.zeros((), np.float32)
 
 __tracebackhide__ = True
@@ -80,12 +79,12 @@ def issue(
             observer.before(core, call)
     core.site = site
     core.calls.append(call)
-    core.tick = tick = core.tick + 1
-    if not tick & _BETWEEN_FOLDS:
-        core.log.fold()
     plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
     core.engine = plan.engine
-    core.triples.extend((_rehearsed(plan) if core.rehearsing else plan, BEGINS, site))
+    triples = core.triples
+    if len(triples) > core.log.fold_at:
+        core.log.fold()
+    triples += (_rehearsed(plan) if core.rehearsing else plan, BEGINS, site)
     result = plan.perform(core, arguments)
     core.engine = ""
     if result is not None:
@@ -99,7 +98,7 @@ def issue_uncounted(
     """Like ``issue``, for the rest of an instruction that began earlier, at ``core.site``."""
     core = current_core()
     plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
-    is_late = core.log.recent_site() is not core.site
+    is_late = next(core.log.sites_backwards(), None) is not core.site
     core.triples.extend((plan, BEGINS if is_late else CONTINUES, core.site))
     plan.perform(core, arguments)
     core.engine = ""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.operators import Operator, operator_of
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.executor import Instruction, issue, issue_uncounted
@@ -18,7 +19,9 @@ from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.sites import OWN_FOLDER
 
-_KEYED_BY_VALUE = (bool, str, Enum, Operator, range, np.ufunc)
+# No value of one of these types equals a value of another.
+_OWN_KEYS = frozenset({int, FunctionType, Operator, np.ufunc, *enums.Option.__subclasses__()})
+_KEYED_BY_VALUE = (bool, str, Enum, range)
 
 # A function with the definition's own parameters, as dataclasses writes __init__: Python then
 # binds the arguments, and the key is built with no loop.
@@ -50,12 +53,13 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], 
             "_instruction": Instruction(definition.__name__, engine, since, parameters, definition),
             "_issue": issue if engine else issue_uncounted,
             "_key_of": key_of,
+            "_OWN_KEYS": _OWN_KEYS,
             **{f"_default_{each.name}": each.default for each in parameters},
         }
         source = _CALLABLE.format(
             name=definition.__name__.rpartition(".")[2],
             parameters=", ".join(_declared(parameters)),
-            key=", ".join(_keyed(each) for each in parameters if each.name != "name"),
+            key=_key_for([each for each in parameters if each.name != "name"]),
             arguments="".join(f"{each.name}, " for each in parameters),
         )
         exec(compile(source, f"{OWN_FOLDER}<instruction>", "exec"), namespace)
@@ -80,13 +84,20 @@ def _declared(parameters: tuple[inspect.Parameter, ...]) -> list[str]:
     return words
 
 
-def _keyed(parameter: inspect.Parameter) -> str:
-    name = parameter.name
-    if parameter.annotation is Operand:
-        return f"{name}.form"
-    if parameter.default is parameter.empty:
-        return f"_key_of({name})"
-    return f"None if {name} is _default_{name} else _key_of({name})"
+def _key_for(parameters: list[inspect.Parameter]) -> str:
+    """The source of the key. Most calls leave every option alone, and their keys are short."""
+    parts, options, are_defaults = [], [], []
+    for parameter in parameters:
+        name = parameter.name
+        key = f"{name} if type({name}) in _OWN_KEYS else _key_of({name})"
+        if parameter.default is parameter.empty:
+            parts.append(f"{name}.form" if parameter.annotation is Operand else key)
+        else:
+            are_defaults.append(f"{name} is _default_{name}")
+            options.append(f"None if {are_defaults[-1]} else {key}")
+    if options:
+        parts.append(f"None if {' and '.join(are_defaults)} else ({', '.join(options)},)")
+    return ", ".join(parts)
 
 
 def key_of(value: Any) -> Any:
@@ -95,10 +106,10 @@ def key_of(value: Any) -> Any:
     Raises TypeError for a value whose equality says too little. Its plan is then not kept.
     """
     kind = type(value)
-    if kind is FunctionType or kind is int:
-        return value
     if kind is float:
         return (float, value) if value else repr(value)  # 0.0 == -0.0
+    if kind in _OWN_KEYS:
+        return value
     if isinstance(value, View):
         return value.form
     if value is None or isinstance(value, _KEYED_BY_VALUE):

@@ -1,141 +1,233 @@
 """Turns a plan's steps into one Python function, which runs them with no loop and no list.
 
-``reciprocal`` becomes this, in which ``v`` is a value and ``m`` its marks of garbage:
+On a small tile a Python call costs as much as the arithmetic, so the function calls a check only
+where that has something to do. ``reciprocal`` into a whole tile becomes this, in which ``v`` is a
+value, ``m`` its marks of garbage and ``s`` its storage:
 
-    v0, v1, v2, = arguments
-    v3, m3 = v1.array, checked_read(core, v1, v1, None)
-    if m3 is None:
-        v4, m4 = f1(v3), None
+    v0 = arguments[0]
+    v1 = arguments[1]
+    s1 = v1.storage
+    triples = core.triples
+    triples += (v1.form, s1.slot, v1.offset)
+    v3 = v1.array
+    m3 = checked_read(core, v1, None) if s1.undefined or s1.before_read else None
+    s0 = v0.storage
+    if m3 is None and not (s0.before_write or core.dynamic_loops or core.observers):
+        f1(v3, out=v0.array)
+        ...  # the write is logged and noted
     else:
-        v4, m4 = forward(flow1, f1, (v3,), (m3,))
-    store(core, v0, v4, m4, None)
+        v4, m4 = (f1(v3), None) if m3 is None else forward(flow1, f1, (v3,), (m3,))
+        f2(core, v0, v4, m4, None)  # `store`
 
 Plans whose steps have the same outline share that code.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from textwrap import indent
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pytest_nki.emulator.arithmetic.casts import FLOAT32
 from pytest_nki.emulator.dtypes import float32, tfloat32
-from pytest_nki.emulator.machine.access import checked_read, checked_write, load, result_room, store
+from pytest_nki.emulator.machine.access import checked_read, checked_write, load, store
 from pytest_nki.emulator.machine.flows import READ, SOURCE, WRITE, Flow, Function, Marked
 from pytest_nki.emulator.machine.plans import ABSENT, Plan
 from pytest_nki.emulator.memory.forms import Form
 from pytest_nki.emulator.sanitizers.definedness import Undefined
 from pytest_nki.emulator.state.sites import OWN_FOLDER
 
-# What kind of step it is, its result and its inputs.
-_Outline = tuple[tuple[str, int, tuple[int, ...]], ...]
+# What `checked_write` does once it has assigned defined values to all of a storage.
+_NOTE_OVERWRITTEN = """\
+triples += ({view}.form, -{storage}.slot, {view}.offset)
+{storage}.stale = False
+{storage}.undefined = {storage}.started = 0
+{storage}.last_write = core.site
+if {storage}.after_write:
+    for watch in {storage}.after_write:
+        watch(core, {view}, None)"""
+
+
+class _Line(NamedTuple):
+    """As much of a step as decides its code."""
+
+    kind: Literal["step", "source", "read", "plain read", "write", "part", "whole"]
+    result: int
+    inputs: tuple[int, ...]
+    # Why the values of a write to a part or the whole need no cast and no reshape.
+    fit: Literal["", "known", "if float32", "computed there"] = ""
 
 
 def routine_of(plan: Plan) -> Callable[[Any, tuple[Any, ...]], Any]:
     """The function takes the core and the call's arguments, and gives what the plan returns."""
-    outline = _outline_of(plan)
+    outline = tuple(_outline_of(plan))
     bind = _compiled(outline, plan.parameters, len(plan.constants), plan.returns)
     flows, functions = ([step[part] for step in plan.steps] for part in (0, 1))
     routine: Callable[[Any, tuple[Any, ...]], Any] = bind(plan, *plan.constants, *functions, *flows)
     return routine
 
 
-def _outline_of(plan: Plan) -> _Outline:
+def _outline_of(plan: Plan) -> Iterator[_Line]:
     reads, writes = iter(plan.reads), iter(plan.writes)
-    plainly_read: dict[int, Form] = {}
-    outline: list[tuple[str, int, tuple[int, ...]]] = []
-    for number, (flow, function, result, first, second, others) in enumerate(plan.steps):
-        kind = "source" if flow is SOURCE else "step"
+    known: dict[int, Any] = dict(enumerate(plan.constants, plan.parameters))
+    ufunc_result = None
+    for flow, function, result, first, second, others in plan.steps:
         inputs = (first,) if second == ABSENT else (first, second, *others)
         if flow is READ:
-            kind, form, inputs = "read", next(reads), (first, second)
-            if form.dynamic is None and second == ABSENT:
-                kind, plainly_read[result] = "plain read", form
+            known[result] = form = next(reads)
+            is_plain = form.dynamic is None and second == ABSENT and first < plan.parameters
+            yield _Line("plain read" if is_plain else "read", result, (first, second))
         elif flow is WRITE:
-            kind, form = "write", next(writes)
+            form, fit = next(writes), None
             if form.dynamic is None and function is store and others == (ABSENT,):
-                _, previous, previous_result, *_ = plan.steps[number - 1]
-                is_ufunc = previous_result == second and isinstance(previous, np.ufunc)
-                if is_ufunc and form.whole and len(form.shape) == 2 and form.dtype is float32:
-                    kind, outline[-1] = "ufunc write", ("ufunc", *outline[-1][1:])
-                elif _is_copied_as_it_is(plainly_read.get(second), form):
-                    kind = "plain write"
-        outline.append((kind, result, inputs))
-    return tuple(outline)
+                fit = _fit_of(known.get(second), form, second == ufunc_result)
+            if fit:
+                yield _Line("whole" if form.whole else "part", result, inputs, fit)
+            else:
+                yield _Line("write", result, inputs)
+        else:
+            yield _Line("source" if flow is SOURCE else "step", result, inputs)
+        ufunc_result = result if isinstance(function, np.ufunc) else None
 
 
-def _is_copied_as_it_is(source: Form | None, target: Form) -> bool:
-    if source is None or source.shape != target.shape or target.dtype is tfloat32:
-        return False
-    return source.dtype is target.dtype or (source.dtype is float32 and target.dtype.is_float)
+def _fit_of(
+    source: Any, target: Form, from_ufunc: bool
+) -> Literal["known", "if float32", "computed there"] | None:
+    """``source`` is the form that was read, a constant, or None for a result."""
+    if target.dtype is tfloat32:
+        return None
+    if isinstance(source, Form):
+        is_rounded = source.dtype is float32 and target.dtype.is_float
+        fits = source.shape == target.shape and (source.dtype is target.dtype or is_rounded)
+        return "known" if fits else None
+    if isinstance(source, np.ndarray):
+        return "known" if not source.ndim and source.dtype == target.numpy_dtype else None
+    if from_ufunc and target.whole and len(target.shape) == 2 and target.dtype is float32:
+        return "computed there"
+    return "if float32" if target.dtype.is_float else None
+
+
+class _Writer:
+    """Writes the body of a routine."""
+
+    def __init__(self, outline: Sequence[_Line], names: list[str]) -> None:
+        self._outline = outline
+        self._names = names
+        self._marked: set[int] = set()  # the values that may hold garbage
+
+    def lines(self) -> Iterator[str]:
+        outline = self._outline
+        read = [each.inputs[0] for each in outline if each.kind == "plain read"]
+        yield from (f"s{at} = v{at}.storage" for at in read)
+        yield "triples = core.triples"
+        if read:
+            triples = (f"v{at}.form, s{at}.slot, v{at}.offset" for at in read)
+            yield f"triples += ({', '.join(triples)})"
+        for number, line in enumerate(outline):
+            is_left_to_write = any(x.fit == "computed there" for x in outline[number + 1 :][:1])
+            if line.kind in ("write", "part", "whole"):
+                yield self._write(number)
+            elif not is_left_to_write:
+                yield self._step(number)
+
+    def _step(self, number: int) -> str:
+        kind, result, inputs, _ = self._outline[number]
+        values, both = self._values(inputs), f"v{result}, m{result}"
+        call, is_defined = f"f{number}({values})", self._are_defined(inputs)
+        if kind == "step" and not is_defined:
+            return f"v{result} = {call}"
+        self._marked.add(result)
+        if kind == "read":
+            return f"{both} = load(core, {values})"
+        if kind == "plain read":
+            view, storage = f"v{inputs[0]}", f"s{inputs[0]}"
+            return (
+                f"v{result} = {view}.array\nm{result} = checked_read(core, {view}, None) "
+                f"if {storage}.undefined or {storage}.before_read else None"
+            )
+        marks = "" if kind == "source" else f"{', '.join(map(self._marks, inputs))},"
+        forward = f"{both} = forward(flow{number}, f{number}, ({values},), ({marks}))"
+        return forward if kind == "source" else _if(is_defined, f"{both} = {call}, None", forward)
+
+    def _write(self, number: int) -> str:
+        kind, _, (target, source, where), fit = self._outline[number]
+        view, values, storage = self._names[target], self._names[source], f"s{target}"
+        assign, before_store = f"{view}.array[...] = {values}", ""
+        conditions, hindrances = self._are_defined([source]), "core.dynamic_loops"
+        if fit == "computed there":
+            inputs = self._outline[number - 1].inputs
+            assign = f"{values} = f{number - 1}({self._values(inputs)}, out={view}.array)"
+            # An observer may want an input that this would overwrite.
+            conditions, hindrances = self._are_defined(inputs), f"{hindrances} or core.observers"
+            before_store = self._step(number - 1) + "\n"
+            if source in self._marked:
+                assign += f"\nm{source} = None"
+        elif fit == "if float32":
+            conditions += [f"{values}.dtype is FLOAT32", f"{values}.shape == {view}.form.shape"]
+        arguments = f"core, {view}, {values}, {self._marks(source)}, {self._names[where]}"
+        general = f"{before_store}f{number}({arguments})"
+        if kind == "write":
+            return general
+        if kind == "part":
+            write = f"checked_write(core, {view}, {view}, None, {values}, None, False)"
+            return _if(conditions, write, general)
+        conditions.append(f"not ({storage}.before_write or {hindrances})")
+        write = f"{assign}\n{_NOTE_OVERWRITTEN.format(view=view, storage=storage)}"
+        return f"{storage} = {view}.storage\n{_if(conditions, write, general)}"
+
+    def _values(self, places: Iterable[int]) -> str:
+        return ", ".join(self._names[place] for place in places)
+
+    def _marks(self, place: int) -> str:
+        return f"m{place}" if place in self._marked else "None"
+
+    def _are_defined(self, places: Iterable[int]) -> list[str]:
+        return [f"m{place} is None" for place in places if place in self._marked]
+
+
+def _if(conditions: list[str], then: str, otherwise: str) -> str:
+    if not conditions:
+        return then
+    return f"if {' and '.join(conditions)}:\n{indent(then, ' ')}\nelse:\n{indent(otherwise, ' ')}"
 
 
 @lru_cache(maxsize=4096)
-def _compiled(outline: _Outline, parameters: int, constants: int, returns: int) -> Function:
-    marked: set[int] = set()
+def _compiled(
+    outline: tuple[_Line, ...], parameters: int, constants: int, returns: int
+) -> Function:
     # The plan's constants end with the None that ABSENT stands for.
-    names = [f"v{place}" for place in range(parameters + constants - 1)] + ["absent"]
-    lines = [f"{', '.join(names[:parameters])}, = arguments"] if parameters else []
-    for number, (kind, result, inputs) in enumerate(outline):
-        values = ", ".join(names[place] if place >= 0 else "None" for place in inputs)
-        marks = [f"m{place}" if place in marked else "None" for place in inputs]
-        both, function = f"v{result}, m{result}", f"f{number}"
-        view = names[inputs[0]]
-        if kind == "read":
-            lines.append(f"{both} = load(core, {values})")
-        elif kind == "plain read":
-            lines.append(f"{both} = {view}.array, checked_read(core, {view}, {view}, None)")
-        elif kind.endswith("write"):
-            _, stored, where = values.split(", ")
-            write = f"{function}(core, {view}, {stored}, {marks[1]}, {where})"
-            fits = f"{stored} is {view}.array" if kind == "ufunc write" else f"{marks[1]} is None"
-            if kind != "write":
-                as_it_is = f"checked_write(core, {view}, {view}, None, {stored}, None, False)"
-                write = f"{as_it_is} if {fits} else {write}"
-            lines.append(f"v{result} = {write}")
-            continue
-        elif kind == "source":
-            lines.append(f"{both} = forward(flow{number}, {function}, ({values},), ())")
-        else:
-            into = (
-                f", out=result_room(core, v{outline[number + 1][2][0]})" if kind == "ufunc" else ""
-            )
-            call = f"{function}({values}{into})"
-            if marked.isdisjoint(inputs):
-                lines.append(f"v{result} = {call}")
-                continue
-            all_marks = f"({', '.join(marks)},)"
-            lines += [
-                "if " + " and ".join(f"{each} is None" for each in marks if each != "None") + ":",
-                f"    {both} = {call}, None",
-                "else:",
-                f"    {both} = forward(flow{number}, {function}, ({values},), {all_marks})",
-            ]
-        marked.add(result)
-    lines += [
+    names = [f"v{place}" for place in range(parameters + constants - 1)] + ["None"]
+    writes = {each.result for each in outline if each.kind in ("write", "part", "whole")}
+    seen = ["None" if place in writes else name for place, name in enumerate(names)]
+    used = {returns, *(place for each in outline for place in each.inputs)}
+    body = [
+        *(f"v{place} = arguments[{place}]" for place in range(parameters) if place in used),
+        *_Writer(outline, names).lines(),
         "if core.observers:",
-        f"    tell_observers(core, plan, [{', '.join(names)}])",
-        f"return {'None' if returns == ABSENT else names[returns]}",
+        f" tell_observers(core, plan, [*arguments, {', '.join(seen[parameters:])}])",
+        f"return {names[returns]}",
     ]
     bound = [
-        *names[parameters:],
+        *names[parameters:-1],
+        "_",
         *(f"{each}{n}" for each in ("f", "flow") for n in range(len(outline))),
     ]
     source = "\n".join(
         [
             f"def bind(plan, {', '.join(bound)}):",
-            "    def perform(core, arguments):",
-            *(f"        {line}" for line in lines),
-            "    return perform",
+            " def perform(core, arguments):",
+            *(indent(each, "  ") for each in body),
+            " return perform",
         ]
     )
     namespace: dict[str, Any] = {
         "__tracebackhide__": True,
+        "FLOAT32": FLOAT32,
         "checked_read": checked_read,
         "checked_write": checked_write,
         "forward": _forward,
         "load": load,
-        "result_room": result_room,
         "tell_observers": _tell_observers,
     }
     exec(compile(source, f"{OWN_FOLDER}<steps>", "exec"), namespace)

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from pytest_nki.core.dtypes import Array, DType
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.memory.layout import Shape, is_dense
+from pytest_nki.emulator.memory.layout import Shape, is_dense, layout_of
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, PSUM_BANK_BYTES, MemoryRegion
 
 _MOST_FORMS = 2**15
@@ -56,6 +56,7 @@ class Form:
         self.home = home
         self.shape = shape
         self.strides = strides
+        self.axes = tuple(zip(shape, strides, strict=True))
         self.dtype = dtype
         self.dynamic = dynamic  # the kind of addressing, if indices choose the elements
         self.index = index  # the form of the tile that holds them
@@ -64,6 +65,7 @@ class Form:
         self.itemsize = dtype.itemsize
         self.numpy_dtype = dtype.dtype
         self.size = prod(shape)
+        self.layout = layout_of(shape, strides, dtype.itemsize)
         self.free_size = prod(shape[1:])
         self.byte_strides = tuple(stride * dtype.itemsize for stride in strides)
         # Its first partition within its tile. The first byte is known only in a wide PSUM tile.
@@ -72,7 +74,7 @@ class Form:
         # It covers its storage, each element once.
         self.whole = (
             dynamic is None
-            and self.size * dtype.itemsize == home.partitions * home.row_bytes
+            and self.layout.nbytes == home.partitions * home.row_bytes
             and is_dense(shape, strides)
         )
         self.grain = home.grain // dtype.itemsize if home.grain % dtype.itemsize == 0 else 1

@@ -1,12 +1,32 @@
 """Arithmetic on shapes and strides."""
 
+from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
 
 Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Layout:
+    """How a view's elements lie, wherever it starts. It hashes by identity, which is quick."""
+
+    shape: Shape
+    strides: Shape  # in elements
+    itemsize: int
+    nbytes: int
+
+    def widened(self, columns: int) -> "Layout":
+        return layout_of((*self.shape[:-1], columns), self.strides, self.itemsize)
+
+
+@lru_cache(maxsize=2**15)
+def layout_of(shape: Shape, strides: Shape, itemsize: int) -> Layout:
+    return Layout(shape, strides, itemsize, prod(shape) * itemsize)
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ only when a read needs them. On chip, an area remembers what was filled, so few 
 
 from collections.abc import Iterator
 from functools import reduce
-from math import gcd, prod
+from math import gcd
 from typing import Any, cast
 
 import numpy as np
@@ -24,13 +24,14 @@ from pytest_nki.emulator.memory.areas import (
     rectangle,
     union,
 )
-from pytest_nki.emulator.memory.layout import Shape, is_dense
+from pytest_nki.emulator.memory.forms import Form
+from pytest_nki.emulator.memory.layout import Layout, is_dense, layout_of
 from pytest_nki.emulator.memory.view import View
 
 MARK = np.dtype(np.uint16)
 _MOST_REMEMBERED = 2048
 
-Box = tuple[int, Shape, Shape, int]  # offset, shape and strides in elements; bytes per element
+Box = tuple[int, Layout]  # the offset counts elements
 
 
 class Marks:
@@ -68,14 +69,15 @@ class Marks:
         if selector is not None:
             cells = cells[selector]
         if not cells.size or ((cells != self._value).any() if self._value else cells.any()):
-            return reduce(np.maximum, cells.T).T if box[3] > self._granule else cells.copy()
+            has_several = box[1].itemsize > self._granule
+            return reduce(np.maximum, cells.T).T if has_several else cells.copy()
         if selector is None:
             self._remember(box)
         return self._value
 
     def put(self, box: Box, selector: Any, marks: Array | int) -> "Marks | int":
         """Set the marks of a view's elements. Returns what now stands for the shadow."""
-        if selector is not None or not isinstance(marks, int):
+        if selector is not None or type(marks) is not int:
             self._put_now(box, selector, marks)
             return self
         if marks != self._value:
@@ -83,14 +85,14 @@ class Marks:
             self._known.clear()
             self._value = marks
         self._fresh.append(box)
-        self._set += prod(box[1]) * box[3]
-        if len(self._fresh) >= _MOST_REMEMBERED:
-            self._join_fresh()
-        if self._set < self._nbytes:
+        self._set += box[1].nbytes
+        if self._set < self._nbytes and len(self._fresh) < _MOST_REMEMBERED:
             return self
         self._join_fresh()
-        _, shape, strides, itemsize = self._queue[-1] if self._queue else box
-        if prod(shape) * itemsize == self._nbytes and is_dense(shape, strides):
+        if self._set < self._nbytes:
+            return self
+        _, last = self._queue[-1] if self._queue else box
+        if last.nbytes == self._nbytes and is_dense(last.shape, last.strides):
             return marks
         self._set = 0
         self._flush()
@@ -102,7 +104,7 @@ class Marks:
         if not isinstance(marks, int) or marks != self._value:
             self._known.clear()
         cells = self._window(box)
-        if box[3] > self._granule and not isinstance(marks, int):
+        if box[1].itemsize > self._granule and not isinstance(marks, int):
             marks = marks[..., None]
         cells[... if selector is None else selector] = marks
 
@@ -134,7 +136,8 @@ class Marks:
 
     def _window(self, box: Box) -> Array:
         """The box's cells, with one more axis if an element has several."""
-        offset, shape, strides, itemsize = box
+        offset, layout = box
+        shape, strides, itemsize = layout.shape, layout.strides, layout.itemsize
         if self._cells is None:
             self._granule = gcd(itemsize, self._nbytes)
             self._cells = np.zeros(self._nbytes // self._granule, MARK)
@@ -166,52 +169,50 @@ def _in_runs(boxes: list[Box]) -> Iterator[Box]:
     """Merge each run of adjacent boxes of one shape into one. It is quicker than ``_join``."""
     if not boxes:
         return
-    (start, shape, strides, itemsize), count = boxes[0], 0
-    following, step = start, shape[-1] * strides[-1]
-    for offset, next_shape, next_strides, next_itemsize in boxes:
-        is_alike = next_shape == shape and next_strides == strides and next_itemsize == itemsize
-        if offset != following or not is_alike:
-            yield start, (*shape[:-1], shape[-1] * count), strides, itemsize
-            start, shape, strides, itemsize, count = (
-                offset,
-                next_shape,
-                next_strides,
-                next_itemsize,
-                0,
-            )
-            step = shape[-1] * strides[-1]
-        following, count = offset + step, count + 1
-    yield start, (*shape[:-1], shape[-1] * count), strides, itemsize
+    (start, layout), count = boxes[0], 0
+    following, step = start, layout.shape[-1] * layout.strides[-1]
+    for offset, next_layout in boxes:
+        if offset != following or next_layout is not layout:
+            yield start, layout.widened(layout.shape[-1] * count)
+            start, layout, count = offset, next_layout, 0
+            step = layout.shape[-1] * layout.strides[-1]
+        following = offset + step
+        count += 1
+    yield start, layout.widened(layout.shape[-1] * count)
 
 
 def _join(first: Box, second: Box) -> Box | None:
-    offset, shape, strides, itemsize = first
-    next_offset, next_shape, next_strides, next_itemsize = second
-    if strides != next_strides or itemsize != next_itemsize:
+    (offset, layout), (next_offset, following) = first, second
+    shape, strides, next_shape = layout.shape, layout.strides, following.shape
+    if strides != following.strides or layout.itemsize != following.itemsize:
         return None
     gap = next_offset - offset
     if gap == shape[-1] * strides[-1] and shape[:-1] == next_shape[:-1]:
-        return offset, (*shape[:-1], shape[-1] + next_shape[-1]), strides, itemsize
+        return offset, layout.widened(shape[-1] + next_shape[-1])
     if gap == shape[0] * strides[0] and shape[1:] == next_shape[1:]:
-        return offset, (shape[0] + next_shape[0], *shape[1:]), strides, itemsize
+        return offset, layout_of((shape[0] + next_shape[0], *shape[1:]), strides, layout.itemsize)
     return None
 
 
 class TileMarks:
     """The bytes of ``_area`` hold one mark, and the others what the shadow beneath them says."""
 
-    __slots__ = ("_area", "_beneath", "_mark", "_whole")
+    __slots__ = ("_area", "_beneath", "_inside", "_mark", "_whole")
 
     def __init__(self, view: View, mark: int, beneath: Marks | int) -> None:
         home = view.form.home
         self._whole = rectangle(home.partitions, home.row_bytes)
         self._area: Area = ()
+        self._inside: set[tuple[Form, int]] = set()  # views that lie in it; loops repeat them
         self._mark = mark
         self._beneath = beneath
 
     def get(self, view: View, selector: Any) -> Array | int:
+        if (view.form, view.offset) in self._inside:
+            return self._mark
         area = area_of(view)
         if covers(self._area, area):
+            self._inside.add((view.form, view.offset))
             return self._mark
         beneath = marks_of(self._beneath, view, selector)
         if not intersection(self._area, area):
@@ -226,11 +227,13 @@ class TileMarks:
         return np.where(inside, MARK.type(self._mark), MARK.type(beneath))
 
     def put(self, view: View, selector: Any, marks: Array | int) -> "TileMarks | int":
-        area = area_of(view, selector)
         if isinstance(marks, int) and marks == self._mark:
-            self._area = union(self._area, area)
+            if (view.form, view.offset) in self._inside:
+                return self
+            self._area = union(self._area, area_of(view, selector))
             return marks if self._area == self._whole else self
-        self._area = difference(self._area, area)
+        self._inside.clear()
+        self._area = difference(self._area, area_of(view, selector))
         self._beneath = _marked_by_cell(self._beneath, view, selector, marks)
         return self
 
@@ -238,29 +241,27 @@ class TileMarks:
 Shadow = TileMarks | Marks | int
 
 
-def box_of(view: View) -> Box:
-    form = view.form
-    return view.offset, form.shape, form.strides, form.itemsize
-
-
 def marks_of(shadow: Shadow, view: View, selector: Any = None) -> Array | int:
-    if isinstance(shadow, int):
-        return shadow
     if isinstance(shadow, TileMarks):
         return shadow.get(view, selector)
-    return shadow.get(box_of(view), selector)
+    if isinstance(shadow, int):
+        return shadow
+    return shadow.get((view.offset, view.form.layout), selector)
 
 
 def marked(shadow: Shadow, view: View, selector: Any, marks: Array | int) -> Shadow:
     """The shadow after setting the marks of ``view.array[selector]``."""
     form = view.form
+    if not form.whole:
+        if type(shadow) is TileMarks:
+            return shadow.put(view, selector, marks)
+        if type(shadow) is Marks and not form.on_chip:
+            return shadow.put((view.offset, form.layout), selector, marks)
     if type(marks) is int:
         if marks == shadow or (form.whole and selector is None):
             return marks
         if form.on_chip and type(shadow) is not TileMarks:
             shadow = TileMarks(view, marks, cast("Marks | int", shadow))
-    if type(shadow) is Marks:
-        return shadow.put((view.offset, form.shape, form.strides, form.itemsize), selector, marks)
     if isinstance(shadow, TileMarks):
         return shadow.put(view, selector, marks)
     return _marked_by_cell(shadow, view, selector, marks)
@@ -273,4 +274,4 @@ def _marked_by_cell(
         if isinstance(marks, int) and marks == shadow:
             return shadow
         shadow = Marks(view.storage.nbytes, shadow)
-    return shadow.put(box_of(view), selector, marks)
+    return shadow.put((view.offset, view.form.layout), selector, marks)

@@ -69,15 +69,14 @@ def check_tile(core: Core, label: Label) -> tuple[Watcher, ...]:
 
 
 class _LastChecked:
-    tick = 0
+    call: object = None
 
 
 def _check_operands(core: Core, view: View, selector: Any) -> None:
     checked = core.part(_LastChecked)
-    if checked.tick == core.tick:
+    if checked.call is core.calls[-1]:
         return
-    checked.tick = core.tick
-    _, instruction, arguments = core.calls[-1]
+    checked.call = _, instruction, arguments = core.calls[-1]
     storages = {
         each.storage: None
         for argument in arguments

@@ -11,6 +11,7 @@ offset in elements, but its PSUM example and AWS's kernel library count bytes, a
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import Any
 
@@ -30,7 +31,7 @@ from pytest_nki.emulator.memory.areas import (
     union,
     unpacked,
 )
-from pytest_nki.emulator.memory.layout import Shape
+from pytest_nki.emulator.memory.forms import Form
 from pytest_nki.emulator.memory.shadow import MARK, marked, marks_of
 from pytest_nki.emulator.memory.storage import (
     PARTITIONS,
@@ -60,7 +61,6 @@ class _Spot:
     def __init__(self, place: Place) -> None:
         _, byte, partitions, row_bytes = self.place = place
         self.memory = np.zeros((partitions, row_bytes), np.uint8)
-        self.arrays: dict[tuple[Shape, str], Array] = {}  # that memory, by shape and dtype
         self.whole = rectangle(partitions, row_bytes)
         self.buckets = range(byte // _BUCKET_BYTES, (byte + row_bytes - 1) // _BUCKET_BYTES + 1)
         self.latest: _PlacedTile | None = None  # the tile that was written here last
@@ -72,6 +72,7 @@ class _Buffer:
         self.owners: defaultdict[int, dict[_PlacedTile, None]] = defaultdict(dict)
         self.columns_used: set[tuple[int, int]] = set()
         self.spots: dict[Place, _Spot] = {}
+        self.arrays: dict[tuple[Form, tuple[int, int]], tuple[_Spot, Array]] = {}  # by address
         self._spot_bytes = 0
 
     def new_spot(self, place: Place) -> _Spot:
@@ -86,6 +87,7 @@ class _Buffer:
         for spot in self.spots.values():
             spot.latest = None
         self.spots.clear()
+        self.arrays.clear()
         self._spot_bytes = 0
 
 
@@ -110,6 +112,7 @@ class _PlacedTile:
         "_partition",
         "_slot",
         "_spot",
+        "_unwatched",
         "_whole",
         "_writes",
     )
@@ -127,6 +130,7 @@ class _PlacedTile:
         # For a report: the site of the last write to each area, the latest last. None is all.
         self._writes: dict[Area | None, Site] = {}
         self._is_alias = False
+        self._unwatched: Storage | None = None  # while it owns all its bytes, reads are safe
 
     def after_write(self, core: Core, view: View, selector: Any) -> None:
         if selector is None and view.form.whole:
@@ -154,6 +158,9 @@ class _PlacedTile:
                 self._owners[bucket][self] = None
         if self._lost:
             self._lost = difference(self._lost, area)
+        if self._owned is self._whole:
+            self._unwatched = storage = view.storage
+            storage.before_read = storage.before_read[1:]  # Other checks come after this one.
 
     def before_read(self, core: Core, view: View, selector: Any) -> None:
         if self._owned is self._whole or core.rehearsing:
@@ -194,7 +201,13 @@ class _PlacedTile:
     def _as_own(self, other: "_PlacedTile", area: Area) -> Area:
         return shifted(area, other._partition - self._partition, other._byte - self._byte)
 
+    def watch_again(self) -> None:
+        if (storage := self._unwatched) is not None:
+            storage.before_read = (self.before_read, *storage.before_read)
+            self._unwatched = None
+
     def _lose(self, area: Area) -> None:
+        self.watch_again()
         if area is self._whole or covers(area, self._owned):
             taken, self._owned = self._owned, ()
             for bucket in self._spot.buckets:
@@ -268,21 +281,24 @@ def _described(place: Place) -> str:
     return f"partitions {partition}:{partition + partitions}, bytes {byte}:{byte + row_bytes}"
 
 
-def placed_storage(core: Core, label: Label, slot: int, address: tuple[int, int]) -> Storage | None:
+def placed_storage(
+    core: Core, label: Label, form: Form, slot: int, address: tuple[int, int]
+) -> Storage | None:
     """The storage of a tile at ``(partition, byte)``, or None if it cannot be there."""
-    _, shape, dtype, region, _, row_bytes, _ = label
-    place = (*address, shape[0], row_bytes)
-    buffer = core.part(_Buffers)[region]
-    spot = buffer.spots.get(place)
-    if spot is None:
-        if not _fits(core, label, place):
-            return None
-        spot = buffer.new_spot(place)
-        if _is_aligned(label, *address):  # Otherwise it is reported each time.
-            buffer.spots[place] = spot
-    array = spot.arrays.get((shape, dtype.name))
-    if array is None:
-        array = spot.arrays[shape, dtype.name] = np.ndarray(shape, dtype.dtype, spot.memory)
+    buffer = core.part(_Buffers)[label.buffer]
+    spot, array = buffer.arrays.get((form, address)) or (None, None)
+    if spot is None or array is None:
+        place = (*address, label.shape[0], label.row_bytes)
+        spot = buffer.spots.get(place)
+        if spot is None:
+            if not _fits(core, label, place):
+                return None
+            spot = buffer.new_spot(place)
+            if _is_aligned(label, *address):  # Otherwise it is reported each time.
+                buffer.spots[place] = spot
+        array = form.array_in(spot.memory, 0)
+        if place in buffer.spots:
+            buffer.arrays[form, address] = spot, array
     tile = _PlacedTile(buffer, label, spot, slot)
     storage = Storage(label, slot, array, UNWRITTEN)
     storage.before_read = (tile.before_read,)
@@ -299,6 +315,8 @@ def placed_bytes(core: Core, buffer: MemoryRegion) -> int:
 def abandon(core: Core) -> None:
     """The launch is over. Its tiles go now, and not at some later collection of cycles."""
     for buffer in core.part(_Buffers).values():
+        for tile in chain.from_iterable(buffer.owners.values()):
+            tile.watch_again()  # Only then does it let go of its storage.
         buffer.owners.clear()
         buffer.forget_spots()
 

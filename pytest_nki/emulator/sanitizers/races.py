@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from pytest_nki.core.dtypes import Array
-from pytest_nki.emulator.memory.layout import Shape, reach, row_major
-from pytest_nki.emulator.memory.shadow import Box, Marks, box_of, marks_of
+from pytest_nki.emulator.memory.layout import Layout, layout_of, reach, row_major
+from pytest_nki.emulator.memory.shadow import Box, Marks, marks_of
 from pytest_nki.emulator.memory.storage import Label, Storage
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
@@ -53,22 +53,24 @@ class _Log:
             self._bound()
         if not self._bounds:
             return 0
-        offset, shape, strides, itemsize = box
-        extents = _extents(shape, strides, itemsize, self._periods)
-        for (period, before, after), (low, high) in zip(extents, self._bounds, strict=False):
-            first = (offset * itemsize + before) % period
+        offset, layout = box
+        start = offset * layout.itemsize
+        for (period, before, after), (low, high) in zip(  # noqa: B905 (a keyword is slower)
+            _extents(layout, self._periods), self._bounds
+        ):
+            first = (start + before) % period
             if first + after <= low or (high <= first and first + after <= period):
                 return 0
         self._lay_out()
         return self._marks.get(box, selector)
 
     def _bound(self) -> None:
-        offsets: defaultdict[tuple[Shape, Shape, int], list[int]] = defaultdict(list)
-        for box, _, _ in self._fresh:
-            offsets[box[1:]].append(box[0])
+        offsets: defaultdict[Layout, list[int]] = defaultdict(list)
+        for (offset, layout), _, _ in self._fresh:
+            offsets[layout].append(offset)
         bounds = self._bounds or [(period, 0) for period in self._periods]
-        for (shape, strides, itemsize), starts in offsets.items():
-            extents = _extents(shape, strides, itemsize, self._periods)
+        for layout, starts in offsets.items():
+            extents, itemsize = _extents(layout, self._periods), layout.itemsize
             for axis, (period, before, after) in enumerate(extents):
                 firsts = [(start * itemsize + before) % period for start in starts]
                 low, high = min(firsts), max(firsts) + after
@@ -87,19 +89,23 @@ class _Log:
         self._bounded.clear()
 
 
+class _SiteMarks(dict[Site, int]):
+    """Numbers the sites from 1."""
+
+    def __missing__(self, site: Site) -> int:
+        self[site] = mark = len(self) + 1
+        return mark
+
+    def site_of(self, mark: int) -> Site:
+        return list(self)[mark - 1]
+
+
 class _Phase:
     """What the cores have done since they last met."""
 
     def __init__(self) -> None:
         self.touched: list[tuple[_Accesses, Storage]] = []
-        self.sites: list[Site] = []
-        self.marks: dict[Site, int] = {}
-
-    def mark_for(self, site: Site) -> int:
-        if site not in self.marks:
-            self.sites.append(site)
-            self.marks[site] = len(self.sites)
-        return self.marks[site]
+        self.marks = _SiteMarks()
 
 
 class _Accesses:
@@ -126,15 +132,15 @@ class _Accesses:
             return
         if not self.reads:
             self._begin(view.storage)
-        box, self._is_read = box_of(view), True
+        box, self._is_read = (view.offset, view.form.layout), True
         if self._is_written and _any(theirs := self.writes[1 - core.index].find(box, selector)):
             # What this core stored itself is compared with the other's when they meet.
             theirs = theirs * (self.writes[core.index].find(box, selector) == 0)
             _report_conflict(core, view, theirs, "reads", "writes")
-        self.reads[core.index].add(box, selector, self._phase.mark_for(core.site))
+        self.reads[core.index].add(box, selector, self._phase.marks[core.site])
 
     def before_write(self, core: Core, view: View, selector: Any) -> None:
-        box, storage, other = box_of(view), view.storage, 1 - core.index
+        box, storage, other = (view.offset, view.form.layout), view.storage, 1 - core.index
         if not self.reads:
             self._begin(storage)
         self._is_written = True
@@ -143,7 +149,7 @@ class _Accesses:
         if self._is_read and _any(readers := self.reads[other].find(box, selector)):
             unwritten = marks_of(storage.undefined, view, selector) == UNWRITTEN
             self._write_under_way = readers, _bits(view, selector).copy(), unwritten
-        self.writes[core.index].add(box, selector, self._phase.mark_for(core.site))
+        self.writes[core.index].add(box, selector, self._phase.marks[core.site])
 
     def after_write(self, core: Core, view: View, selector: Any) -> None:
         if self._write_under_way is not None:
@@ -183,12 +189,12 @@ def _compare_final_values(
     differs = (earlier.view(bits) != storage.memory.view(bits)).reshape(-1)
     if not differs.any():
         return
-    whole = 0, differs.shape, (1,), label.dtype.itemsize
+    whole = 0, layout_of(differs.shape, (1,), label.dtype.itemsize)
     writers = [np.broadcast_to(log.find(whole, None), differs.shape) for log in accesses.writes]
     differs &= (writers[0] != 0) & (writers[1] != 0)
     if differs.any():
         first = int(differs.argmax())
-        sites = [phase.sites[each[first] - 1] for each in writers]
+        sites = [phase.marks.site_of(int(each[first])) for each in writers]
         index = ", ".join(map(str, np.unravel_index(first, label.shape)))
         _report(
             f"both cores write {label}, with different values and no barrier between them",
@@ -202,7 +208,7 @@ def _compare_final_values(
 
 def _report_conflict(core: Core, view: View, marks: Array | int, mine: str, theirs: str) -> None:
     if _any(marks) and not core.run.faulted:
-        site = core.run.part(_Phase).sites[int(np.max(marks)) - 1]
+        site = core.run.part(_Phase).marks.site_of(int(np.max(marks)))
         _report(
             f"one core reads {view.storage.label} where the other writes it, "
             "with no barrier between them",
@@ -235,11 +241,9 @@ def _bits(view: View, selector: Any) -> Array:
 
 
 @lru_cache(maxsize=4096)
-def _extents(
-    shape: Shape, strides: Shape, itemsize: int, periods: tuple[int, ...]
-) -> list[tuple[int, int, int]]:
+def _extents(layout: Layout, periods: tuple[int, ...]) -> list[tuple[int, int, int]]:
     """For each period: where a view's bytes begin, from its first element, and how far they go."""
-    extents = []
+    shape, strides, itemsize, extents = layout.shape, layout.strides, layout.itemsize, []
     for period in periods:
         steps = tuple(each * itemsize if each * itemsize % period else 0 for each in strides)
         low, high = reach(shape, steps)

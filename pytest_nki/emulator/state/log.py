@@ -11,10 +11,11 @@ An indirect view is logged as it was given, after the read of its indices. The l
 arrays. Unless an analysis wants all of it, it is folded into each tile's lifetime as it grows.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
-from itertools import compress
-from typing import Any, NamedTuple, cast
+from itertools import compress, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from pytest_nki.emulator.state.sites import Site
 BEGINS = 0
 CONTINUES = 2**62
 TRAIL_LENGTH = 32  # instructions whose sites outlast a fold
+_MOST_ITEMS = 2**17  # before a log that is not kept whole is folded
 
 
 class Access(NamedTuple):
@@ -45,12 +47,13 @@ class Log:
     def __init__(self, keeps_all: bool) -> None:
         self.triples: list[Any] = []
         self.keeps_all = keeps_all
+        self.fold_at = sys.maxsize if keeps_all else _MOST_ITEMS
         # What a DMA moved where skipped rows made that less, by the place of its last triple.
         self.moved_bytes: dict[int, int] = {}
         self._folded = 0  # how much of `triples` the lifetimes include
         self._ticks = 0
         self._first_write = self._last_use = np.zeros(0, np.int64)
-        self._trail: list[Site] = []
+        self._trail: list[Site] = []  # the latest first
 
     def entries(self) -> Iterator[Entry]:
         """Every instruction in order, with its accesses. The log must have been kept whole."""
@@ -89,28 +92,22 @@ class Log:
         if self.keeps_all:
             self.moved_bytes[len(self.triples) // 3 - 1] = byte_count
 
+    def sites_backwards(self) -> Iterator[Site]:
+        """Where the last instructions were, the latest first."""
+        for position in range(len(self.triples) - 3, -1, -3):
+            if self.triples[position + 1] == BEGINS:
+                yield self.triples[position + 2]
+        yield from self._trail
+
     def recent_sites(self) -> list[Site]:
         """Where the last instructions were, the oldest first."""
-        sites: list[Site] = []
-        for position in range(len(self.triples) - 3, -1, -3):
-            if self.triples[position + 1] == BEGINS:
-                sites.append(self.triples[position + 2])
-                if len(sites) == TRAIL_LENGTH:
-                    break
-        return (self._trail + sites[::-1])[-TRAIL_LENGTH:]
-
-    def recent_site(self) -> Site | None:
-        for position in range(len(self.triples) - 3, -1, -3):
-            if self.triples[position + 1] == BEGINS:
-                return cast(Site, self.triples[position + 2])
-        return None
+        return list(islice(self.sites_backwards(), TRAIL_LENGTH))[::-1]
 
     def fold(self) -> None:
-        if not self.keeps_all:
-            self._note_lifetimes()
-            self._trail = self.recent_sites()
-            self.triples.clear()
-            self._folded = 0
+        self._note_lifetimes()
+        self._trail = self.recent_sites()[::-1]
+        self.triples.clear()
+        self._folded = 0
 
     def lifetimes(self, slots: int) -> tuple[Array, Array]:
         """For each slot, the instructions that first wrote and last used it, counted from 1."""

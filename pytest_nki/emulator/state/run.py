@@ -77,13 +77,14 @@ class Run(_Extensible):
 
     def site_of(self, frame: FrameType) -> Site:
         """The innermost call, from ``frame`` outwards, that is not the emulator's own."""
-        while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_back:
-            frame = frame.f_back
-        key = id(frame.f_code), frame.f_lasti
-        site = self.sites.get(key)
+        code = frame.f_code
+        while code.co_filename.startswith(OWN_FOLDER) and (caller := frame.f_back):
+            frame, code = caller, caller.f_code
+        offset = frame.f_lasti
+        site = self.sites.get((id(code), offset))
         if site is None:
-            site = self.sites[key] = Site(frame.f_code, frame.f_lasti)
-        self.recent_sites[site.offset] = site
+            site = self.sites[id(code), offset] = Site(code, offset)
+        self.recent_sites[offset] = site
         return site
 
 
@@ -110,11 +111,14 @@ class Core(_Extensible):
         self.observers: tuple[Observer, ...] = ()
         self.site: Site = None  # type: ignore[assignment]  # of the current instruction
         self.engine = ""  # of the current instruction; empty between instructions
-        self.tick = 0  # instructions begun
         self.skips_arithmetic = launch.mode == "compile"
         self.dynamic_loops = 0  # how many enclose the current instruction
         self.rehearsing = False  # inside a loop that runs no times: rules hold, nothing is written
         self.allocated_bytes = 0  # of a partition, by every tile so far that the compiler places
+
+    @property
+    def last_call(self) -> Call | None:
+        return self.calls[-1] if self.calls else None
 
     def here(self) -> Site:
         """Where the user's code is now."""

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 
+from pytest_nki.emulator.memory.layout import layout_of
 from pytest_nki.emulator.memory.shadow import MARK, Marks
 
 
@@ -14,7 +15,7 @@ def random_box(rng):
     top, left = rng.choice([0, 4]), rng.choice([0, width // 2])
     shape = (rng.choice([4, 8 - top]), rng.choice([1, width // 2, width - left]))
     cells = np.arange(128).reshape(8, width, itemsize)
-    box = (top * width + left, shape, (width, 1), itemsize)
+    box = (top * width + left, layout_of(shape, (width, 1), itemsize))
     return box, cells[top : top + shape[0], left : left + shape[1]]
 
 

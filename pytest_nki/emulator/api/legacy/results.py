@@ -18,7 +18,7 @@ from pytest_nki.emulator.memory.layout import Shape
 from pytest_nki.emulator.memory.storage import SBUF, MemoryRegion
 from pytest_nki.emulator.rules.operands import check_start_partition
 from pytest_nki.emulator.state.findings import refuse
-from pytest_nki.emulator.state.run import Core, current_core
+from pytest_nki.emulator.state.run import Call, Core, current_core
 
 _ADVICE = {
     "Blocks": "index each dimension before nl.par_dim with an integer",
@@ -34,7 +34,7 @@ class Latest:
 
     tile: NkiTensor | None = None
     region: Region | None = None
-    tick = 0
+    call: Call | None = None
     by_matmul = False
 
 
@@ -85,7 +85,7 @@ def produce(
             piece = compute()
             redirect(piece, target_part(result, region), piece)
     latest = core.part(Latest)
-    latest.tile, latest.region, latest.tick = result, region, core.tick
+    latest.tile, latest.region, latest.call = result, region, core.last_call
     latest.by_matmul = False
     return result
 
@@ -110,7 +110,7 @@ def issued(
 def latest_if(value: Any) -> Latest | None:
     core = current_core()
     latest = core.part(Latest)
-    return latest if latest.tile is value and latest.tick == core.tick else None
+    return latest if latest.tile is value and latest.call is core.last_call else None
 
 
 def redirect(result: NkiTensor, dst: NkiTensor, src: NkiTensor) -> None:
