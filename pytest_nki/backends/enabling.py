@@ -15,6 +15,7 @@ from pytest_nki.core.settings import Settings
 
 _modules = ExitStack()
 _launching = ExitStack()
+atexit.register(_modules.close)  # Left to the collector, it would run when imports are gone.
 atexit.register(_launching.close)
 
 

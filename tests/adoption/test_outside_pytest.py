@@ -58,6 +58,11 @@ def test_a_repl_runs_kernels_and_changes_its_device(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_script_ends_with_no_more_than_the_notice(tmp_path):
+    done = python("-c", "import pytest_nki; pytest_nki.enable(); import nki", cwd=tmp_path)
+    assert done.stderr == "pytest-nki: kernels run on the emulator (not hardware), as trn2\n"
+
+
 def test_enable_leaves_an_sdk_in_charge(tmp_path):
     (tmp_path / "nki").mkdir()
     (tmp_path / "nki" / "__init__.py").write_text("maker = 'AWS'")
