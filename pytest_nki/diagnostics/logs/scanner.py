@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Generic, TypeVar
 
 from pytest_nki.diagnostics.logs.lines import Line
@@ -17,7 +18,7 @@ _NEARBY = 200
 _MOST_REJECTIONS_REMEMBERED = 10_000
 _SPACING = b" \t\n\x0b\x0c"
 _GAP = rb"\s{1,80}"
-_WORD = 8
+_LONG_TEXT = 2**16  # For a shorter one, importing NumPy takes longer than the sieve saves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,22 +41,11 @@ class Probe(Generic[T]):
         return required.lower().encode().translate(None, _SPACING)
 
     @cached_property
-    def words(self) -> frozenset[int]:
-        """Wherever the phrase lies in a text, one of these is at a multiple of eight bytes."""
-        if len(self.squeezed) < 2 * _WORD - 1:
-            return frozenset()
-        return frozenset(_aligned_words(self.squeezed[shift:])[0] for shift in range(_WORD))
-
-    @cached_property
     def pattern(self) -> re.Pattern[bytes]:
         literal, _, rest = self.phrase.partition("…")
         return re.compile(
             _GAP.join(map(re.escape, literal.lower().encode().split())) + rest.encode()
         )
-
-
-def _aligned_words(data: bytes) -> memoryview:
-    return memoryview(data)[: len(data) // _WORD * _WORD].cast("Q")
 
 
 @dataclass(frozen=True)
@@ -128,16 +118,13 @@ class _Search(Generic[T]):
 
 
 def scan(pieces: Iterable[str], probes: Sequence[Probe[T]]) -> Iterator[T]:
-    # A pass over the text for each phrase would take too long. Instead, one pass over its
-    # eight-byte words rules out nearly all of them.
-    searches = [_Search(probe) for probe in probes]
-    telltale_words = frozenset[int]().union(*(probe.words for probe in probes))
+    searches, sieve = [_Search(probe) for probe in probes], None
     for window in _windows(pieces):
         squeezed = window.lowered.translate(None, _SPACING)
-        present = telltale_words.intersection(_aligned_words(squeezed))
-        for search in searches:
-            probe = search.probe
-            if search.is_done or (probe.words and present.isdisjoint(probe.words)):
-                continue
-            if probe.squeezed in squeezed:
+        if sieve is None and len(squeezed) > _LONG_TEXT:
+            from pytest_nki.diagnostics.logs.sieve import Sieve
+
+            sieve = Sieve([probe.squeezed for probe in probes])
+        for search in compress(searches, sieve.may_be_in(squeezed)) if sieve else searches:
+            if not search.is_done and search.probe.squeezed in squeezed:
                 yield from search.run(window)
