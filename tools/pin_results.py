@@ -44,6 +44,12 @@ def summary_of(result: LaunchResult) -> dict[str, Any]:
     }
 
 
+def _ordered_like(pinned: list[Any], found: list[Any]) -> list[Any]:
+    """Launches in several threads end in any order."""
+    is_same = sorted(pinned, key=repr) == sorted(found, key=repr)
+    return pinned if is_same else found
+
+
 class _Pins:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -64,7 +70,9 @@ class _Pins:
         pairs = [
             (test, before, after)
             for test, launches in self._found.items()
-            for before, after in zip(pinned.get(test, ()), launches, strict=False)
+            for before, after in zip(
+                pinned.get(test, ()), _ordered_like(pinned.get(test, []), launches), strict=False
+            )
         ]
         moved = [pair for pair in pairs if pair[1] != pair[2]]
         for test, before, after in moved:

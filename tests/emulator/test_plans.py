@@ -178,3 +178,23 @@ def test_the_help_for_an_accumulator_names_the_command():
     error = failure(kernel, X)
     assert "reset_reduce" in error.help[0]
     assert line_of(error).startswith("nisa.activation")
+
+
+@pytest.mark.parametrize("fill", ["copy", "memset", "add", "relu"])
+def test_a_tile_that_is_overwritten_whole_forgets_its_garbage_and_its_matmul(fill):
+    def kernel(x):
+        tile, total = load(x), nl.ndarray((4, 8), nl.float32, nl.psum)
+        nisa.nc_matmul(total, nl.ndarray((4, 4), nl.float32), tile)
+        {
+            "copy": lambda: nisa.tensor_copy(total, tile),
+            "memset": lambda: nisa.memset(total, 1.0),
+            "add": lambda: nisa.tensor_tensor(total, tile, tile, nl.add),
+            "relu": lambda: nisa.activation(total, nl.relu, tile),
+        }[fill]()
+        before = store(total)
+        nisa.nc_matmul(total, tile[:, :4], tile)
+        return before, store(total)
+
+    before, after = run(kernel, X)
+    np.testing.assert_array_equal(before, {"memset": 1, "add": 2 * X}.get(fill, X))
+    np.testing.assert_array_equal(after, X[:, :4].T @ X)

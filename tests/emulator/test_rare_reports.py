@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.emulator.support import launch, nisa, nl
+from pytest_nki.emulator.machine.instruction import instruction
+from pytest_nki.emulator.machine.plans import Operand, given, write
+from tests.emulator.support import failure, launch, nisa, nki, nl
 
 X = np.ones((32, 32), np.float32)
 ROWS = [[32, 32], [1, 32]]
@@ -36,6 +38,29 @@ def packed():
     return tile(dtype=nl.float8_e5m2_x4)
 
 
+def scalar(dtype=nl.int32, engine=None):
+    return nisa.scalar_load(tile(1, 1, dtype=dtype), engine)
+
+
+def grid(tensor, tile_shape=(8, 8)):
+    return nl.tiles(tensor, tile_shape=tile_shape)
+
+
+def scatter_through_two_columns(x):
+    rows = nl.ndarray((256, 4), nl.float32, nl.shared_hbm)
+    nisa.dma_copy(rows.ap([[4, 256], [1, 4]], vector_offset=indices(128, 2)), tile(128, 8))
+
+
+def sendrecv_with_priority(x):
+    by_gpsimd, other = nisa.dma_engine.gpsimd_dma, 1 - nl.program_id(0)
+    nki.lnc.sendrecv(tile(), tile(), other, other, by_gpsimd, priority=1)
+
+
+@instruction("vector")
+def badly_defined(dst: Operand):
+    write(dst, given(np.zeros((3, 5), np.float32)))
+
+
 CASES = {
     "tile-shape": {
         "constant cannot be empty": lambda x: nl.shared_constant(np.zeros(0, np.float32)),
@@ -63,6 +88,13 @@ CASES = {
             tile(), tile().indirect(tile(32, 1, dtype=nl.uint16), num_elem=32)
         ),
         "sendrecv receives float32[32, 4]": unequal_messages,
+        "an indirect view cannot be tiled": lambda x: grid(gathered(x)),
+        "is one of (1, 0)": lambda x: nl.empty_like(tile(), transpose_axes=(0, 1)),
+        "transposed, [32, 256]": lambda x: nl.empty_like(tile(32, 256), transpose_axes=(1, 0)),
+        "cannot be chosen at run time": lambda x: grid(tile())[scalar(), 0],
+        "> can have only one run-time index": lambda x: grid(x)[scalar(), scalar()],
+        "only a gather takes several columns": scatter_through_two_columns,
+        "(3, 5) does not fit": lambda x: badly_defined(tile()),
     },
     "wrong-buffer": {
         "`value` of nl.store must be a tile": lambda x: nl.store(x, x),
@@ -79,6 +111,9 @@ CASES = {
             tile(), nl.exp, tile(), bias=tile(32, 1, dtype=nl.tfloat32)
         ),
         "cannot add float8_e5m2_x4": lambda x: nisa.dma_compute(packed(), [packed()], nl.add),
+        "if_else takes a bool": lambda x: nl.if_else(tile(1, 1), list),
+        "scalar_store must be a scalar": lambda x: nisa.scalar_store(tile(1, 1), 1.5),
+        "takes scalars and Python integers": lambda x: nisa.scalar_alu(scalar(), 1.5, nl.add),
         "register cannot hold": lambda x: nisa.register_alloc(packed()[0:1, 0:1]),
         "a transpose keeps its dtype": lambda x: nisa.nc_transpose(tile(), packed()),
     },
@@ -87,7 +122,20 @@ CASES = {
         "cannot be a NumPy array": lambda x: nisa.tensor_scalar(tile(), tile(), nl.add, X[0]),
     },
     "static-oob": {"the slice -1:4 is outside": lambda x: x.slice(0, -1, 4)},
-    "unsupported-on-device": {"takes cores=(0, 1)": lambda x: nisa.core_barrier(x, (0, 2))},
+    "unsupported-on-device": {
+        "takes cores=(0, 1)": lambda x: nisa.core_barrier(x, (0, 2)),
+        "takes no priority": sendrecv_with_priority,
+        "`op` of scalar_alu": lambda x: nisa.scalar_alu(scalar(), 1, nl.exp),
+        "every engine needs": lambda x: nl.if_else(scalar(engine=nisa.engine.vector), list),
+        "different engines' sequencers": lambda x: (
+            scalar(engine=nisa.engine.vector) + scalar(engine=nisa.engine.scalar)
+        ),
+    },
+    "not-emulated": {
+        "a vector of indices into a grid": lambda x: grid(x)[indices(), 0],
+        "tiles of different sizes": lambda x: grid(x, (8, 12))[0, scalar()],
+        "does not fit the int32 scalar": lambda x: scalar() + 2**40,
+    },
 }
 
 
@@ -97,3 +145,9 @@ CASES = {
 def test_is_reported(code, words):
     found = launch(CASES[code][words], X.copy(), device="trn3", lnc=2).diagnostics
     assert code in [each.code for each in found if words in each.message], found
+
+
+def test_a_number_for_an_enum_is_not_guessed_at_in_the_release_that_took_one():
+    error = failure(lambda x: nisa.memset(tile(), 0, engine=5), X, version="0.2")
+    assert error.code == "not-emulated"
+    assert "numbers that stood for nisa.engine" in error.message

@@ -44,9 +44,10 @@ def test_narrow_floats_round_to_even_and_overflow_to_infinity(name):
 
 
 @pytest.mark.parametrize("name", [*FORMATS, "float8_e4m3fn", "float8_e8m0fnu"])
-def test_widening_a_large_strided_array_agrees_for_every_bit_pattern(name):
+@pytest.mark.parametrize("layout", [np.transpose, np.copy, lambda x: x.repeat(2, 1)[:, 1::2]])
+def test_widening_a_large_array_agrees_for_every_bit_pattern(name, layout):
     dtype = dtype_named(name)
-    patterns = np.arange(65536).astype(f"u{dtype.itemsize}").view(dtype).reshape(256, 256).T
+    patterns = layout(np.arange(65536).astype(f"u{dtype.itemsize}").reshape(256, 256)).view(dtype)
     np.testing.assert_array_equal(casts.to_float32(patterns), patterns.astype(np.float32))
 
 

@@ -1,11 +1,15 @@
 """Views against NumPy's view of an array that holds its own flat indices."""
 
 import itertools
+import operator
 import random
 
 import numpy as np
 import pytest
 
+from pytest_nki.emulator.api.views.indexing import subscripted
+from pytest_nki.emulator.state.findings import Stop
+from pytest_nki.emulator.state.run import current_core
 from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
 
 
@@ -305,3 +309,46 @@ def test_a_broadcast_dst_keeps_one_of_its_values():
 
     x = numbered(2, 4)
     assert (run(kernel, x) == x).any(axis=1).all()
+
+
+def random_key(rng, shape):
+    def bound(size):
+        return rng.choice([None, rng.randint(0, size), rng.randint(-size - 1, size + 1)])
+
+    def part(size):
+        step = rng.choice([None] * 8 + [1, 2])
+        others = [rng.randint(-size, size), ..., None, np.int64(0), slice(0, 1.0)]
+        return rng.choice([slice(bound(size), bound(size), step)] * 12 + others + others[:1] * 3)
+
+    return tuple(part(size) for size in (*shape, 2)[: rng.randint(1, len(shape) + 1)])
+
+
+@pytest.mark.parametrize("buffer", [nl.sbuf, nl.shared_hbm])
+def test_a_repeated_subscript_gives_what_the_rules_give(buffer):
+    """``tensor[key]`` remembers forms, and ``subscripted`` never does."""
+
+    def outcome(subscript, tensor, key):
+        findings = current_core().run.findings
+        findings.clear()
+        try:
+            view = subscript(tensor, key)
+            found = view.form, view.offset, view.array is not None and view.array.tolist()
+        except Stop:
+            found = None
+        return found, [each.message for each in findings.values()]
+
+    def kernel(x):
+        rng, tensor = random.Random(0), nl.ndarray(x.shape, x.dtype, buffer)
+        nisa.dma_copy(tensor, x)
+        for _ in range(3000):
+            key = random_key(rng, x.shape)
+            expected = outcome(subscripted, tensor, key)
+            if outcome(operator.getitem, tensor, key) != expected:
+                differing.append(key)
+            legal.append(not expected[1])
+
+    differing, legal = [], []
+    launch(kernel, numbered(3, 2, 3))
+    assert differing == []
+    assert len(legal) == 3000
+    assert sum(legal) > 500

@@ -117,6 +117,23 @@ REFUSALS = {
         "kernel-exception",
         lambda x: ncc.collective_permute(hbm(), hbm(), [(0, 0), (1, 0)]),
     ),
+    "a rank is a whole number": ("kernel-exception", in_group([[0, -1]])),
+    "must hold pairs": (
+        "kernel-exception",
+        lambda x: ncc.collective_permute(hbm(), hbm(), [(0, 1, 0)]),
+    ),
+    "a channel is a whole number": (
+        "kernel-exception",
+        lambda x: ncc.collective_permute_implicit_current_processing_rank_id(0, PAIR, -1),
+    ),
+    "must be contiguous": (
+        "tile-shape",
+        lambda x: ncc.all_to_all_v(hbm(), hbm(), PAIR, meta(3, 4)[:, :2]),
+    ),
+    "does not support has_rdispls": (
+        UNSUPPORTED,
+        lambda x: ncc.all_gather_v(hbm(), hbm(), PAIR, meta(4, 2), has_rdispls=True),
+    ),
     "names rank 2, but the launch has 2 ranks": ("bad-argument", in_group([[0, 1, 2]])),
 }
 
@@ -136,6 +153,12 @@ def test_a_broken_rule_is_reported_once_for_all_ranks(words):
     assert (error.code, error.ranks) == (code, [0, 1])
     assert words in error.message
     assert error.location.path == __file__
+
+
+def test_a_rank_outside_the_group_has_no_place_in_it():
+    step = calling(lambda x: ncc.self_index_in_replica_group(ncc.ReplicaGroup([[0]])))
+    error = on_each(step, X).errors[0]
+    assert (error.code, error.ranks) == ("NRT_INVALID", [1])
 
 
 @pytest.mark.parametrize(

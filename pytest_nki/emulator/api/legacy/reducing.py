@@ -10,7 +10,6 @@ from pytest_nki.emulator.api.legacy.views import permuted
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.api.views.reshaping import checked_axis
 from pytest_nki.emulator.isa.reductions import first_reduced_axis
-from pytest_nki.emulator.state.findings import refuse
 
 
 def reduced(
@@ -46,8 +45,7 @@ def reduced(
         result = compute(view, list(range(len(kept), x.ndim)))
         shape = tuple(map(len, box))
         fitted = result if result.shape == shape else reshaped(result, shape)
-        if fitted is None:
-            refuse("tile-shape", f"{name} of {x!r} does not give the shape {shape}")
+        assert fitted is not None  # A new tile is dense, so it takes any shape of its size.
         return fitted
 
     written = region if region is None or region is NOTHING else Region(box)
