@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= auto
 BIN = $(VENV)/bin
 
 # BLAS threads spin against pytest's own workers, and tiles are too small to gain from them.
@@ -7,7 +8,7 @@ export OPENBLAS_NUM_THREADS = 1
 # The suite starts hundreds of interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test benchmarks
+.PHONY: demo test lint suite benchmarks
 
 # The second run is meant to fail: pytest exits with 1 when tests fail, and only then.
 demo: $(VENV)/.has-test
@@ -16,12 +17,16 @@ demo: $(VENV)/.has-test
 	$(BIN)/pytest example_kernels/failing_on_purpose.py --nki-device=trn2 --nki-backend=emulator \
 		--quiet --tb=short -rN; test $$? -eq 1
 
-test: $(VENV)/.has-dev
+test: lint suite
+
+lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --nki-backend=emulator --numprocesses=auto --dist=worksteal
+
+suite: $(VENV)/.has-dev
+	$(BIN)/pytest --nki-backend=emulator --numprocesses=$(WORKERS) --dist=worksteal
 
 benchmarks: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks
