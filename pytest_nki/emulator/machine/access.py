@@ -81,11 +81,13 @@ def store(
 def checked_read(core: Core, view: View, selector: Any) -> Undefined:
     """Check a read of ``view.array[selector]``, and give its marks."""
     storage = view.storage
-    for watch in storage.before_read:
-        watch(core, view, selector)
+    if storage.before_read:
+        for watch in storage.before_read:
+            watch(core, view, selector)
     if not storage.undefined:
         return None
-    storage.clear_stale()
+    if storage.stale:
+        storage.clear_stale()
     return definedness.of_read(core, view, selector)
 
 
@@ -108,7 +110,7 @@ def checked_write(
         for watch in storage.before_write:
             watch(core, view, selector)
     core.triples.extend((tensor.form, -storage.slot, tensor.offset))
-    if selector is None and view.form.whole:
+    if selector is None and view.form.whole:  # `routines` repeats this case, to save the call.
         storage.stale = False
         if values is not view.array:
             view.array[...] = values
@@ -116,7 +118,8 @@ def checked_write(
     else:
         if storage.stale:
             storage.clear_stale()
-        view.array[... if selector is None else selector] = values
+        if values is not view.array or selector is not None:
+            view.array[... if selector is None else selector] = values
         if undefined is None and storage.undefined:
             storage.undefined = marked(storage.undefined, view, selector, 0)
     if undefined is not None:
@@ -138,20 +141,24 @@ def store_matmul(
     where: None,
 ) -> None:
     """Store a result of the Tensor Engine in PSUM, or add it, as ``accumulate`` says."""
-    if accumulate or (accumulate is None and tensor.storage.started):
-        adds = _adding(core, tensor, explicit=accumulate is not None)
-        if adds is not False:
-            held, held_undefined = load(core, tensor, None if adds is True else adds)
-            if product.shape != held.shape and product.ndim:
-                product = product.reshape(held.shape)
-            is_memory = held is tensor.array and held.dtype is product.dtype
-            if is_memory and not (core.rehearsing or tensor.storage.before_write):
-                product = np.add(held, product, out=held)
-            else:
-                product = product + cast(held, product.dtype)
-            if undefined is not None:
-                undefined = fitted(undefined, tensor)
-            undefined = definedness.either(undefined, held_undefined)
+    storage = tensor.storage
+    adds: Array | bool = False
+    if accumulate or (accumulate is None and storage.started):
+        is_all_started = storage.started == 1 and tensor.dynamic is None
+        adds = is_all_started or _adding(core, tensor, explicit=accumulate is not None)
+    if adds is not False:
+        held, held_undefined = load(core, tensor, None if adds is True else adds)
+        if product.shape != held.shape and product.ndim:
+            product = product.reshape(held.shape)
+        is_memory = held is tensor.array and held.dtype is product.dtype
+        if is_memory and not (core.rehearsing or storage.before_write):
+            product = np.add(held, product, out=held)
+        else:
+            product = product + cast(held, product.dtype)
+        if undefined is not None:
+            undefined = definedness.either(fitted(undefined, tensor), held_undefined)
+        else:
+            undefined = held_undefined
     store(core, tensor, product, undefined, None, True)
 
 

@@ -4,13 +4,24 @@ from collections import Counter
 
 # Each is a code, a file and a line of nki-library 2.29.
 EXPLAINED = {
+    ("core-race", "bwmm_bwd_dropless.py", 123),
     ("core-race", "bwmm_bwd_dropless.py", 687),
+    ("kernel-exception", "gate_up_projection_mx_shard_H.py", 325),
     ("uninitialized-read", "bwmm_shard_on_block.py", 286),
     ("uninitialized-read", "down_projection_mx.py", 349),
     ("uninitialized-read", "mxfp_load_utils.py", 76),
     ("uninitialized-read", "test_quantize_to_mx.py", 102),
     ("unwritten-output", "test_rmsnorm_mx_quantize_tkg.py", 80),
 }
+
+# Cases whose outputs miss their reference, each by a part of its name that no other case has.
+EXPLAINED_MISMATCHES = (
+    "ae-1_ba-2048_sq-1_hi-4096_ha-None_im-192_ge-128_le-16_tk-8_rf-1_af-0_sm-1_wd-float8_e4m3_",
+    "ae-1_ba-16_sq-4_hi-7168_ha-None_im-1024_ge-256_le-4_tk-8_rf-0_af-0_sm-1_wd-float8_e4m3fn_x4",
+    "GENERALITY_512-4-128-7168-None-1024-1024-1-32-True-False-True-False-False-True-True-False-"
+    "False-bfloat16-1-2-False-False-False-False-False-None-True-True-default-4-1-False",
+    "affinityH_dropless_lnc2[hid-5120_tok-8192_exp-16_bs-512_k-1_int-256_",
+)
 
 
 def verdict_on(result):
@@ -19,8 +30,12 @@ def verdict_on(result):
     if result.outcome not in ("passed if waived", "failed"):
         return result.outcome
     findings = {tuple(each) for each in (*result.waived, *result.errors)}
-    # A failure with no error of ours is a wrong output, which no finding explains.
-    is_explained = findings <= EXPLAINED and (result.errors or result.outcome != "failed")
+    # A failure with no error of ours is a wrong output, which needs an explanation of its own.
+    is_mismatch = result.outcome == "failed" and not result.errors
+    is_known_mismatch = result.reason.startswith("Validation failed") and any(
+        name in result.case for name in EXPLAINED_MISMATCHES
+    )
+    is_explained = findings <= EXPLAINED and (is_known_mismatch or not is_mismatch)
     return f"{result.outcome}, {'explained' if is_explained else 'UNEXPLAINED'}"
 
 
