@@ -60,7 +60,9 @@ class _Pins:
         counting = replace(launch, mode="benchmark") if launch.mode == "run" else launch
         result = self._execute(counting)
         self._found[os.environ.get("PYTEST_CURRENT_TEST", "")].append(summary_of(result))
-        return result if counting is launch else replace(result, counts=None)
+        if counting is launch:
+            return result
+        return replace(result, counts=None, cost=result.cost if launch.settings.cost else None)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._path.exists():

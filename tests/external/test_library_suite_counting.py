@@ -1,4 +1,4 @@
-from tests.external.library_suite.findings import count_verdicts
+from tests.external.library_suite.findings import EXPLAINED_CASES, count_verdicts, verdict_on
 from tests.external.library_suite.results import Result, append_result, read_results
 from tests.external.library_suite.sampling import file_of, sample_of, seeded_order
 
@@ -35,3 +35,11 @@ def test_only_a_known_finding_counts_as_explained(tmp_path):
         "too slow": 1,
         "not run": 1,
     }
+
+
+def test_a_known_case_is_explained_only_if_it_fails_in_the_known_way():
+    name, words = next(iter(EXPLAINED_CASES.items()))
+    assert verdict_on(Result(name, "failed", reason=words)) == "failed, explained"
+    assert verdict_on(Result(name, "failed", reason="a crash")) == "failed, UNEXPLAINED"
+    other_finding = Result(name, "failed", reason=words, waived=[["core-race", "other.py", 1]])
+    assert verdict_on(other_finding) == "failed, UNEXPLAINED"

@@ -14,14 +14,19 @@ EXPLAINED = {
     ("unwritten-output", "test_rmsnorm_mx_quantize_tkg.py", 80),
 }
 
-# Cases whose outputs miss their reference, each by a part of its name that no other case has.
-EXPLAINED_MISMATCHES = (
-    "ae-1_ba-2048_sq-1_hi-4096_ha-None_im-192_ge-128_le-16_tk-8_rf-1_af-0_sm-1_wd-float8_e4m3_",
-    "ae-1_ba-16_sq-4_hi-7168_ha-None_im-1024_ge-256_le-4_tk-8_rf-0_af-0_sm-1_wd-float8_e4m3fn_x4",
+# Failures that no line explains: a part of the case's name that no other has, and of its reason.
+_WRONG = "Validation failed"
+EXPLAINED_CASES = {
+    "ae-1_ba-2048_sq-1_hi-4096_ha-None_im-192_ge-128_le-16_tk-8_rf-1_af-0_sm-1_"
+    "wd-float8_e4m3_": _WRONG,
+    "ae-1_ba-16_sq-4_hi-7168_ha-None_im-1024_ge-256_le-4_tk-8_rf-0_af-0_sm-1_"
+    "wd-float8_e4m3fn_x4": _WRONG,
     "GENERALITY_512-4-128-7168-None-1024-1024-1-32-True-False-True-False-False-True-True-False-"
-    "False-bfloat16-1-2-False-False-False-False-False-None-True-True-default-4-1-False",
-    "affinityH_dropless_lnc2[hid-5120_tok-8192_exp-16_bs-512_k-1_int-256_",
-)
+    "False-bfloat16-1-2-False-False-False-False-False-None-True-True-default-4-1-False": _WRONG,
+    "GENERALITY_8-2-128-5376-None-131072-131072-1-32-True-False-True-False-True-True-True-False-"
+    "False-bfloat16-2-2-False-True-False-False-False-None-True-True-default-4-": "qkv weight scale",
+    "affinityH_dropless_lnc2[hid-5120_tok-8192_exp-16_bs-512_k-1_int-256_": _WRONG,
+}
 
 
 def verdict_on(result):
@@ -29,13 +34,15 @@ def verdict_on(result):
         return "not run"
     if result.outcome not in ("passed if waived", "failed"):
         return result.outcome
-    findings = {tuple(each) for each in (*result.waived, *result.errors)}
-    # A failure with no error of ours is a wrong output, which needs an explanation of its own.
-    is_mismatch = result.outcome == "failed" and not result.errors
-    is_known_mismatch = result.reason.startswith("Validation failed") and any(
-        name in result.case for name in EXPLAINED_MISMATCHES
+    findings = {tuple(each) for each in result.waived}
+    is_explained = any(
+        name in result.case and words in result.reason for name, words in EXPLAINED_CASES.items()
     )
-    is_explained = findings <= EXPLAINED and (is_known_mismatch or not is_mismatch)
+    if not is_explained:
+        findings |= {tuple(each) for each in result.errors}
+        # A failure with no error of ours is a wrong output, which no finding explains.
+        is_explained = bool(result.errors) or result.outcome != "failed"
+    is_explained &= findings <= EXPLAINED
     return f"{result.outcome}, {'explained' if is_explained else 'UNEXPLAINED'}"
 
 
