@@ -32,11 +32,15 @@ def measure() -> Iterator[Figure]:
     slowdown = cpu_ratio(emulated, by_hand, 31)
     yield Figure("eleven mixed instructions on 128x8 tiles at LNC 2, against NumPy", slowdown, 2.2)
 
-    emulated = partial(work.emulate, work.short_kernel, source, work.SMALL)
-    by_hand = partial(work.short_by_hand, source, work.SMALL)
-    np.testing.assert_array_equal(emulated(), by_hand())
-    slowdown = cpu_ratio(emulated, by_hand, 31)
-    yield Figure("five float32 instructions on 128x8 tiles, against NumPy", slowdown, 3)
+    for name, kernel, plain in (
+        ("five float32 instructions", work.short_kernel, work.short_by_hand),
+        ("those five through nki.language", work.short_kernel_in_language, work.short_by_hand),
+        ("an activation between two transfers", work.shortest_kernel, work.shortest_by_hand),
+    ):
+        emulated = partial(work.emulate, kernel, source, work.SMALL)
+        by_hand = partial(plain, source, work.SMALL)
+        np.testing.assert_array_equal(emulated(), by_hand())
+        yield Figure(f"{name} on 128x8 tiles, against NumPy", cpu_ratio(emulated, by_hand, 31), 3)
 
     source = work.small_tiles_input(6000)
     emulated = partial(work.emulate, work.small_tiles_kernel, source)

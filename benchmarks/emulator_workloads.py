@@ -138,6 +138,38 @@ def short_by_hand(source: Array, width: int) -> Array:
     return output
 
 
+def short_kernel_in_language(source: Any, width: int) -> Any:
+    """The same work through ``nki.language``, which allocates a tile for each result."""
+    output = nl.ndarray(source.shape, source.dtype, nl.shared_hbm)
+    for start in range(0, source.shape[1], width):
+        tile = nl.load(source[:, start : start + width])
+        nl.store(output[:, start : start + width], nl.add(nl.multiply(nl.exp(tile), 2.0), tile))
+    return output
+
+
+def shortest_kernel(source: Any, width: int) -> Any:
+    """One activation between two transfers, so that allocating and slicing weigh the most."""
+    output = nl.ndarray(source.shape, source.dtype, nl.shared_hbm)
+    for start in range(0, source.shape[1], width):
+        tile = nl.ndarray((ROWS, width), nl.float32, nl.sbuf)
+        powers = nl.ndarray((ROWS, width), nl.float32, nl.sbuf)
+        nisa.dma_copy(dst=tile, src=source[:, start : start + width])
+        nisa.activation(dst=powers, op=nl.exp, data=tile)
+        nisa.dma_copy(dst=output[:, start : start + width], src=powers)
+    return output
+
+
+def shortest_by_hand(source: Array, width: int) -> Array:
+    output = np.empty(source.shape, source.dtype)
+    for start in range(0, source.shape[1], width):
+        tile = np.empty((ROWS, width), np.float32)
+        powers = np.empty((ROWS, width), np.float32)
+        tile[...] = source[:, start : start + width]
+        powers[...] = np.exp(tile)
+        output[:, start : start + width] = powers
+    return output
+
+
 def mixed_kernel(x: Any, w: Any, width: int) -> Any:
     """Eleven common instructions on each tile, in bfloat16 and float32, on either core."""
     out = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
