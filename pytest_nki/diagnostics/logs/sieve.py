@@ -13,7 +13,11 @@ _ALWAYS_SEEN = 2**_HASH_BITS
 
 
 class Sieve:
-    """Wherever a phrase lies in a text, it has the text's aligned words from some byte on."""
+    """Cuts the text into words of four bytes, and notes which words occur.
+
+    A phrase can lie across those cuts in four ways, and is absent if each way needs a word that
+    does not occur.
+    """
 
     def __init__(self, phrases: Sequence[bytes]) -> None:
         most_words = max(map(len, phrases)) // _WORD
