@@ -65,7 +65,7 @@ class NkiTensor(View):
 
     def __getitem__(self, key: Any) -> "NkiTensor":
         """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
-        form = self.form
+        form, memo = self.form, None
         axes, offset, axis, dropped = form.axes, self.offset, 0, 0
         try:
             for part in key if type(key) is tuple else (key,):
@@ -105,12 +105,15 @@ class NkiTensor(View):
                         array = part_form.array_in(self.storage.memory, offset)
                     view.array = array
                     return view
-                if array.size:
-                    return _remembered(self, key, memo)
+                if not array.size:
+                    memo = None
         except (IndexError, TypeError):  # An index lies outside, or the view has no array.
             pass
         __tracebackhide__ = True
-        return subscripted(self, key)
+        view = subscripted(self, key)
+        if memo is not None:
+            form.remember_part(memo, view.form)
+        return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Stands for the instruction that would copy or fill."""
@@ -166,9 +169,3 @@ class NkiTensor(View):
     indirect = patterns.indirect
     select = indexing.select
     slice = indexing.slice_dim
-
-
-def _remembered(tensor: NkiTensor, key: Any, memo: object) -> NkiTensor:
-    view = subscripted(tensor, key)
-    tensor.form.remember_part(memo, view.form)
-    return view

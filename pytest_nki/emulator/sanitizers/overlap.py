@@ -286,24 +286,31 @@ def placed_storage(
 ) -> Storage | None:
     """The storage of a tile at ``(partition, byte)``, or None if it cannot be there."""
     buffer = core.part(_Buffers)[label.buffer]
-    spot, array = buffer.arrays.get((form, address)) or (None, None)
-    if spot is None or array is None:
-        place = (*address, label.shape[0], label.row_bytes)
-        spot = buffer.spots.get(place)
-        if spot is None:
-            if not _fits(core, label, place):
-                return None
-            spot = buffer.new_spot(place)
-            if _is_aligned(label, *address):  # Otherwise it is reported each time.
-                buffer.spots[place] = spot
-        array = form.array_in(spot.memory, 0)
-        if place in buffer.spots:
-            buffer.arrays[form, address] = spot, array
+    found = buffer.arrays.get((form, address)) or _new_array(core, buffer, label, form, address)
+    if found is None:
+        return None
+    spot, array = found
     tile = _PlacedTile(buffer, label, spot, slot)
     storage = Storage(label, slot, array, UNWRITTEN)
     storage.before_read = (tile.before_read,)
     storage.after_write = (tile.after_write,)
     return storage
+
+
+def _new_array(
+    core: Core, buffer: _Buffer, label: Label, form: Form, address: tuple[int, int]
+) -> tuple[_Spot, Array] | None:
+    place = (*address, label.shape[0], label.row_bytes)
+    spot = buffer.spots.get(place)
+    if spot is None:
+        if not _fits(core, label, place):
+            return None
+        spot = buffer.new_spot(place)
+        if not _is_aligned(label, *address):  # It is not kept, so that each use is reported.
+            return spot, form.array_in(spot.memory, 0)
+        buffer.spots[place] = spot
+    found = buffer.arrays[form, address] = spot, form.array_in(spot.memory, 0)
+    return found
 
 
 def placed_bytes(core: Core, buffer: MemoryRegion) -> int:

@@ -34,16 +34,19 @@ def verdict_on(result):
         return "not run"
     if result.outcome not in ("passed if waived", "failed"):
         return result.outcome
-    findings = {tuple(each) for each in result.waived}
-    is_explained = any(
+    is_known_case = any(
         name in result.case and words in result.reason for name, words in EXPLAINED_CASES.items()
     )
-    if not is_explained:
-        findings |= {tuple(each) for each in result.errors}
-        # A failure with no error of ours is a wrong output, which no finding explains.
-        is_explained = bool(result.errors) or result.outcome != "failed"
-    is_explained &= findings <= EXPLAINED
+    # A failure with no error of ours is a wrong output, which no finding explains.
+    is_wrong_output = result.outcome == "failed" and not result.errors
+    is_explained = _are_explained(result.waived) and (
+        is_known_case or (_are_explained(result.errors) and not is_wrong_output)
+    )
     return f"{result.outcome}, {'explained' if is_explained else 'UNEXPLAINED'}"
+
+
+def _are_explained(findings):
+    return set(map(tuple, findings)) <= EXPLAINED
 
 
 def count_verdicts(sample, results):
