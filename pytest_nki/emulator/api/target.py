@@ -3,7 +3,7 @@
 from pytest_nki.core.device import DEFAULT_DEVICE, DEVICES, Device
 from pytest_nki.core.launcher import current_launcher
 from pytest_nki.emulator.enums import nc_version
-from pytest_nki.emulator.machine.executor import NkiInstruction
+from pytest_nki.emulator.machine.handles import NkiInstruction
 from pytest_nki.emulator.machine.loops import VirtualRegister
 from pytest_nki.emulator.state.run import core_if_running
 

@@ -65,54 +65,47 @@ class NkiTensor(View):
 
     def __getitem__(self, key: Any) -> "NkiTensor":
         """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
-        form, memo = self.form, None
-        axes, offset, axis, dropped = form.axes, self.offset, 0, 0
+        form, offset, place = self.form, self.offset, None
+        cut = form.cut
         try:
             for part in key if type(key) is tuple else (key,):
-                if type(part) is slice:
-                    size, stride = axes[axis]
+                if type(part) is slice and part.step is None:
                     start, stop = part.start, part.stop
-                    if stop is not None and (type(stop) is not int or stop > size):
-                        break
-                    if start is not None:
-                        if type(start) is not int or start < 0:
-                            break
-                        offset += start * stride
-                    if part.step is not None:
-                        break
-                elif type(part) is int and part >= 0:
-                    offset += part * axes[axis][1]
-                    dropped |= 1 << axis
+                    if start is None and stop is None:
+                        cut = cut.past_axis or cut.whole()
+                        continue
+                    part = start, stop, type(start), type(stop)
                 elif part is ...:
-                    axis += len(axes) - (len(key) if type(key) is tuple else 1)
-                else:
+                    if part is key:
+                        return self
+                    cut = cut.skipping(len(form.shape) + 1 - len(key))
+                    continue
+                elif type(part) is not int:
                     break
-                axis += 1
+                cut, shift = cut.known.get(part) or cut.narrowed(part)
+                offset += shift
             else:
-                array = self.array[key]
-                shape = array.shape
-                memo = shape, dropped, offset // form.grain
-                part_form = form.parts.get(memo)
+                place = offset // form.grain
+                part_form = cut.forms.get(place)
                 if part_form is form:
                     return self
-                if part_form is not None:
+                if part_form is not None and self.array is not None:
                     view = _new(type(self))
                     view.storage = self.storage
                     view.form = part_form
                     view.offset = offset
                     view.dynamic = None
-                    if shape != part_form.shape:  # On chip, an integer leaves its axis in place.
-                        array = part_form.array_in(self.storage.memory, offset)
-                    view.array = array
+                    view.array = array = self.array[key]
+                    # NumPy drops the axis of every integer, but a tile keeps some.
+                    if cut.has_integer and array.shape != part_form.shape:
+                        view.array = part_form.array_in(self.storage.memory, offset)
                     return view
-                if not array.size:
-                    memo = None
-        except (IndexError, TypeError):  # An index lies outside, or the view has no array.
+        except (IndexError, TypeError):  # `subscripted` says what is wrong.
             pass
         __tracebackhide__ = True
         view = subscripted(self, key)
-        if memo is not None:
-            form.remember_part(memo, view.form)
+        if place is not None and view.array is not None:
+            cut.forms[place] = view.form
         return view
 
     def __setitem__(self, key: Any, value: Any) -> None:

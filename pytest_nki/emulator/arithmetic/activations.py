@@ -15,7 +15,8 @@ from pytest_nki.core.dtypes import Array
 
 Activation = Callable[[Array], Any]
 
-_ZERO = np.zeros((), np.float32)
+# NumPy takes a 0-d array more quickly than a number.
+_ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
 _SIGMOID_GELU_SLOPE = 1.702
 # erfc underflows float32 here, and so does everything that is built on it.
 _ERFC_LIMIT = 11.0
@@ -54,7 +55,7 @@ def _erf(x: Array) -> Any:
 
 
 def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
+    return _ONE / (_ONE + np.exp(-x))
 
 
 def _softplus(x: Array) -> Any:
@@ -63,6 +64,8 @@ def _softplus(x: Array) -> Any:
 
 def _gated(x: Array, gate: Array) -> Array:
     """x * gate, where a closed gate beats an infinite x: these functions accept infinities."""
+    if np.ndim(gate) and gate.item(gate.argmin()) > 0:
+        return x * gate
     return np.where(gate == 0, gate, x * gate)
 
 
@@ -91,7 +94,7 @@ def _unreduced_sin(x: Array) -> Any:
 
 
 def rsqrt(x: Array) -> Any:
-    return 1 / np.sqrt(x)
+    return _ONE / np.sqrt(x)
 
 
 def relu(x: Array) -> Any:

@@ -258,7 +258,7 @@ class _Receipt:
             self._core.part(BeforeExit).append(self._finish)
 
     def before(self, core: Core, call: Call) -> None:
-        if self._is_among(call[2]):
+        if self._is_among(call[2:]):
             self._finish()
 
     def after(self, core: Core, plan: Plan, values: list[Any]) -> None:

@@ -69,7 +69,7 @@ def store(
         if core.run.recorder:
             core.run.recorder.located(core, tensor, (view, selector, kept), written=True)
         if tensor.dynamic is not None and tensor.dynamic.at_runtime:
-            tensor.storage.written_dynamically = True
+            core.run.written_dynamically.add(tensor.storage.slot)
         if kept is not None:
             if not kept.any():
                 return
@@ -102,8 +102,8 @@ def checked_write(
 ) -> None:
     """Log, check and assign to ``view.array[selector]``, where ``tensor`` lies."""
     storage = tensor.storage
-    if core.dynamic_loops:
-        storage.written_dynamically = True
+    if core.is_attended and core.dynamic_loops:
+        core.run.written_dynamically.add(storage.slot)
         if core.rehearsing:
             return
     if storage.before_write:

@@ -70,7 +70,7 @@ def new_tile(core: Core, request: TileRequest) -> Any:
     if request.is_watched:
         storage.before_read = storage.before_write = request.on_access
         storage.after_write = request.after_write
-    if core.dynamic_loops:
+    if core.is_attended and core.dynamic_loops:
         loop_edges.watch_new_tile(core, storage)
     labels.append(request.label)
     core.allocated_bytes += request.row_bytes

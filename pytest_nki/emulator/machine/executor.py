@@ -1,10 +1,8 @@
-"""The executor: it finds an instruction's plan, logs it, and carries out its steps."""
+"""The table of plans, and how a call that is not in it gets its plan."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from inspect import Parameter
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,11 @@ from pytest_nki.core.launch import Launch
 from pytest_nki.emulator.machine.access import store
 from pytest_nki.emulator.machine.flows import EFFECT, READ, WRITE
 from pytest_nki.emulator.machine.plans import Plan, Step, Value, as_operand, given
-from pytest_nki.emulator.machine.routines import routine_of
+from pytest_nki.emulator.machine.routines import Routine, routine_of
 from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.findings import refuse, rule
-from pytest_nki.emulator.state.log import BEGINS, CONTINUES
-from pytest_nki.emulator.state.run import Core, core_if_running, current_core
+from pytest_nki.emulator.state.run import Call, Core, current_core
 
 MOST_PLANS = 2**13  # for each target; 0 switches the table off
 _ZERO = np.zeros((), np.float32)
@@ -36,29 +33,10 @@ class Instruction:
     definition: Callable[..., None]
 
 
-class NkiInstruction:
-    """What instructions return. The emulator keeps program order, which meets every dependency."""
-
-    def __init__(self, dynamic_loops: int = 0) -> None:
-        self._dynamic_loops = dynamic_loops
-
-    def depends_on(self, *producers: "NkiInstruction") -> "NkiInstruction":
-        # Source: this method's reference.
-        if any(getattr(each, "_dynamic_loops", 0) > self._dynamic_loops for each in producers):
-            rule(
-                "unsupported-on-device",
-                "an instruction outside a dynamic loop cannot depend on one inside it",
-                "the loop may never run that instruction: depend on one that follows the loop",
-            )
-        return self
+_tables: dict[Hashable, dict[Hashable, Any]] = {}
 
 
-_handle_at = cache(NkiInstruction)
-_HANDLE = _handle_at(0)
-_tables: dict[Hashable, dict[Hashable, Plan]] = {}
-
-
-def plans_for(launch: Launch) -> dict[Hashable, Plan]:
+def plans_for(launch: Launch) -> dict[Hashable, Any]:
     """Launches share plans if they agree in all that a definition may ask of its core."""
     assert launch.kernel is not None
     language = launch.kernel.legacy, launch.settings.nki_version
@@ -66,47 +44,26 @@ def plans_for(launch: Launch) -> dict[Hashable, Plan]:
     return _tables.setdefault(target, {}) if MOST_PLANS else {}
 
 
-def issue(
-    instruction: Instruction, key: Hashable, arguments: tuple[Any, ...], caller: FrameType
-) -> Any:
-    core = core_if_running() or current_core()
-    site = core.recent_sites.get(caller.f_lasti)
-    if site is None or site.code is not caller.f_code:
-        site = core.run.site_of(caller)
-    call = site, instruction, arguments
-    if core.observers:
-        for observer in core.observers:
-            observer.before(core, call)
-    core.site = site
-    core.calls.append(call)
-    plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
-    core.engine = plan.engine
-    triples = core.triples
-    if len(triples) > core.log.fold_at:
-        core.log.fold()
-    triples += (_rehearsed(plan) if core.rehearsing else plan, BEGINS, site)
-    result = plan.perform(core, arguments)
-    core.engine = ""
-    if result is not None:
-        return result
-    return _handle_at(core.dynamic_loops) if core.dynamic_loops else _HANDLE
+def planned(core: Core, key: Hashable, call: Call) -> Routine:
+    """The routine for a call whose key is not in the table, or is None."""
+    if not call[1].engine:
+        return _new_routine(core, key, call)
+    core.site = call[0]
+    core.calls.append(call)  # The rules name it, and if they refuse it, it is the last.
+    routine = _new_routine(core, key, call)
+    core.calls.pop()
+    return routine
 
 
-def issue_uncounted(
-    instruction: Instruction, key: Hashable, arguments: tuple[Any, ...], caller: FrameType
-) -> None:
-    """Like ``issue``, for the rest of an instruction that began earlier, at ``core.site``."""
-    core = current_core()
-    plan = core.plans.get(key) or _new_plan(core, instruction, key, arguments)
-    is_late = next(core.log.sites_backwards(), None) is not core.site
-    core.triples.extend((plan, BEGINS if is_late else CONTINUES, core.site))
-    plan.perform(core, arguments)
-    core.engine = ""
+def remember(core: Core, key: Hashable, entry: Any) -> None:
+    if key is not None and MOST_PLANS:
+        if len(core.plans) >= MOST_PLANS:
+            core.plans.clear()
+        core.plans[key] = entry
 
 
-def _new_plan(
-    core: Core, instruction: Instruction, key: Hashable, arguments: tuple[Any, ...]
-) -> Plan:
+def _new_routine(core: Core, key: Hashable, call: Call) -> Routine:
+    _, instruction, *arguments = call
     core.draft = plan = Plan(instruction.name, instruction.engine, len(arguments))
     core.engine = instruction.engine
     try:
@@ -125,15 +82,13 @@ def _new_plan(
     finally:
         core.draft = None
     plan.constants.append(None)
-    plan.perform = routine_of(plan)
-    if plan.is_reusable and key is not None and MOST_PLANS:
-        if len(core.plans) >= MOST_PLANS:
-            core.plans.clear()
-        core.plans[key] = plan
-    return plan
+    plan.perform = routine_of(plan, is_counted=bool(instruction.engine))
+    if plan.is_reusable:
+        remember(core, key, plan.perform)
+    return plan.perform
 
 
-def _check_flags(instruction: Instruction, arguments: tuple[Any, ...]) -> None:
+def _check_flags(instruction: Instruction, arguments: list[Any]) -> None:
     """Python would take a tile or a register for true, whatever it holds."""
     for parameter, argument in zip(instruction.parameters, arguments, strict=True):
         is_flag = parameter.annotation is bool or parameter.name == "accumulate"
@@ -159,11 +114,6 @@ def _drop_arithmetic(plan: Plan) -> None:
             kept.append((flow, function, result, first, second, others))
             needed |= {first, second, *others}
     plan.steps = kept[::-1]
-
-
-def _rehearsed(plan: Plan) -> Plan:
-    """In a loop that runs no times, an instruction costs nothing."""
-    return replace(plan, engine="", dma_bytes=None, matmul_operations=0, cost=None)
 
 
 def needs_generation(generation: int, feature: str) -> None:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum
 from types import FunctionType
 from typing import Any
@@ -13,10 +13,12 @@ import numpy as np
 from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.operators import Operator, operator_of
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.machine.executor import Instruction, issue, issue_uncounted
+from pytest_nki.emulator.machine.executor import Instruction, planned
 from pytest_nki.emulator.machine.plans import Operand
+from pytest_nki.emulator.machine.routines import Routine
 from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.view import View
+from pytest_nki.emulator.state.run import Call, Core, core_if_running, current_core
 from pytest_nki.emulator.state.sites import OWN_FOLDER
 
 # No value of one of these types equals a value of another.
@@ -27,12 +29,21 @@ _KEYED_BY_VALUE = (bool, str, Enum, range)
 # binds the arguments, and the key is built with no loop.
 _CALLABLE = """
 def {name}({parameters}):
+    _core = _core_if_running() or _current_core()
+{find_site}
     try:
-        _key = (_instruction, {key})
+        _key = (_owner, {key})
     except (AttributeError, TypeError):
         _key = None
-    return _issue(_instruction, _key, ({arguments}), _getframe(1))
+    _call = (_site, _owner, {arguments})
+    return (_core.plans.get(_key) or _planned(_core, _key, _call))(_core, _call)
 """
+_AT_CALLER = """\
+    _caller = _getframe(1)
+    _site = _core.recent_sites.get(_caller.f_lasti)
+    if _site is None or _site.code is not _caller.f_code:
+        _site = _core.run.site_of(_caller)"""
+_AT_LAST_SITE = "    _site = _core.site"
 
 
 def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], Callable[..., Any]]:
@@ -44,34 +55,50 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], 
     """
 
     def declare(definition: Callable[..., None]) -> Callable[..., Any]:
-        signature = inspect.signature(definition)
-        parameters = tuple(signature.parameters.values())
-        namespace: dict[str, Any] = {
-            "__name__": definition.__module__,
-            "__tracebackhide__": True,
-            "_getframe": sys._getframe,
-            "_instruction": Instruction(definition.__name__, engine, since, parameters, definition),
-            "_issue": issue if engine else issue_uncounted,
-            "_key_of": key_of,
-            "_OWN_KEYS": _OWN_KEYS,
-            **{f"_default_{each.name}": each.default for each in parameters},
-        }
-        source = _CALLABLE.format(
-            name=definition.__name__.rpartition(".")[2],
-            parameters=", ".join(_declared(parameters)),
-            key=_key_for([each for each in parameters if each.name != "name"]),
-            arguments="".join(f"{each.name}, " for each in parameters),
-        )
-        exec(compile(source, f"{OWN_FOLDER}<instruction>", "exec"), namespace)
-        function: Any = namespace[definition.__name__.rpartition(".")[2]]
-        functools.update_wrapper(function, definition)
-        del function.__wrapped__  # Callers pass tensors, not operands.
-        function.__annotations__ = {}
+        parameters = tuple(inspect.signature(definition).parameters.values())
+        owner = Instruction(definition.__name__, engine, since, parameters, definition)
+        find_site = _AT_CALLER if engine else _AT_LAST_SITE
+        function: Any = keyed(definition, owner, planned, find_site)
+        function.__annotations__ = {}  # Callers pass tensors, not operands.
         function.engine, function.since, function.definition = engine, since, definition
         declared: Callable[..., Any] = function
         return declared
 
     return declare
+
+
+def keyed(
+    definition: Callable[..., Any],
+    owner: object,
+    planned: Callable[[Core, Hashable, Call], Routine],
+    find_site: str = _AT_CALLER,
+) -> Callable[..., Any]:
+    """A function that runs the table's routine for its call, or else the one from ``planned``."""
+    name = definition.__name__.rpartition(".")[2]
+    parameters = tuple(inspect.signature(definition).parameters.values())
+    namespace: dict[str, Any] = {
+        "__name__": definition.__module__,
+        "__tracebackhide__": True,
+        "_core_if_running": core_if_running,
+        "_current_core": current_core,
+        "_getframe": sys._getframe,
+        "_key_of": key_of,
+        "_OWN_KEYS": _OWN_KEYS,
+        "_owner": owner,
+        "_planned": planned,
+        **{f"_default_{each.name}": each.default for each in parameters},
+    }
+    source = _CALLABLE.format(
+        name=name,
+        parameters=", ".join(_declared(parameters)),
+        find_site=find_site,
+        key=_key_for([each for each in parameters if each.name != "name"]),
+        arguments=", ".join(each.name for each in parameters),
+    )
+    exec(compile(source, f"{OWN_FOLDER}<instruction>", "exec"), namespace)
+    function: Callable[..., Any] = functools.update_wrapper(namespace[name], definition)
+    delattr(function, "__wrapped__")
+    return function
 
 
 def _declared(parameters: tuple[inspect.Parameter, ...]) -> list[str]:
@@ -93,7 +120,8 @@ def _key_for(parameters: list[inspect.Parameter]) -> str:
         if parameter.default is parameter.empty:
             parts.append(f"{name}.form" if parameter.annotation is Operand else key)
         else:
-            are_defaults.append(f"{name} is _default_{name}")
+            default = "None" if parameter.default is None else f"_default_{name}"
+            are_defaults.append(f"{name} is {default}")
             options.append(f"None if {are_defaults[-1]} else {key}")
     if options:
         parts.append(f"None if {' and '.join(are_defaults)} else ({', '.join(options)},)")

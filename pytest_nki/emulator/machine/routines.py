@@ -23,6 +23,7 @@ Plans whose steps have the same outline share that code.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from textwrap import indent
 from typing import Any, Literal, NamedTuple
@@ -31,19 +32,47 @@ import numpy as np
 
 from pytest_nki.emulator.arithmetic.casts import FLOAT32
 from pytest_nki.emulator.dtypes import float32, tfloat32
-from pytest_nki.emulator.machine.access import checked_read, checked_write, load, store
+from pytest_nki.emulator.machine.access import checked_read, load, store
 from pytest_nki.emulator.machine.flows import READ, SOURCE, WRITE, Flow, Function, Marked
+from pytest_nki.emulator.machine.handles import handle_at
 from pytest_nki.emulator.machine.plans import ABSENT, Plan
 from pytest_nki.emulator.memory.forms import Form
+from pytest_nki.emulator.memory.shadow import marked
 from pytest_nki.emulator.sanitizers.definedness import Undefined
+from pytest_nki.emulator.state.log import BEGINS, CONTINUES
+from pytest_nki.emulator.state.run import Call, Core
 from pytest_nki.emulator.state.sites import OWN_FOLDER
 
-# What `checked_write` does once it has assigned defined values to all of a storage.
-_NOTE_OVERWRITTEN = """\
-triples += ({view}.form, -{storage}.slot, {view}.offset)
+Routine = Callable[[Core, Call], Any]
+
+_BEGIN = """\
+core.site = site = call[0]
+triples = core.triples
+logged = attend(core, call, plan) if core.is_attended or len(triples) > core.fold_at else plan
+core.calls.append(call)
+core.engine = {engine!r}"""
+# The rest of an instruction is an entry of its own if others have begun since.
+_CONTINUE = """\
+site = call[0]
+triples = core.triples
+is_late = next(core.log.sites_backwards(), None) is not site"""
+_END = """\
+if core.is_attended{or_returns}:
+    return conclude(core, plan, [*call[2:], {values}], {returned})
+core.engine = ""
+return HANDLE"""
+
+# What `checked_write` does once it has assigned defined values.
+_NOTE_WHOLE = """\
 {storage}.stale = False
-{storage}.undefined = {storage}.started = 0
-{storage}.last_write = core.site
+{storage}.undefined = {storage}.started = 0"""
+_NOTE_PART = """\
+if {storage}.undefined:
+    {storage}.undefined = marked({storage}.undefined, {view}, None, 0)"""
+_NOTE_WRITE = """\
+triples += ({view}.form, -{storage}.slot, {view}.offset)
+{marks}
+{storage}.last_write = site
 if {storage}.after_write:
     for watch in {storage}.after_write:
         watch(core, {view}, None)"""
@@ -59,12 +88,13 @@ class _Line(NamedTuple):
     fit: Literal["", "known", "if float32", "computed there"] = ""
 
 
-def routine_of(plan: Plan) -> Callable[[Any, tuple[Any, ...]], Any]:
-    """The function takes the core and the call's arguments, and gives what the plan returns."""
+def routine_of(plan: Plan, is_counted: bool) -> Routine:
+    """The function takes the core and the call, and gives what the instruction returns."""
     outline = tuple(_outline_of(plan))
-    bind = _compiled(outline, plan.parameters, len(plan.constants), plan.returns)
+    engine = plan.engine if is_counted else None
+    bind = _compiled(outline, engine, plan.parameters, len(plan.constants), plan.returns)
     flows, functions = ([step[part] for step in plan.steps] for part in (0, 1))
-    routine: Callable[[Any, tuple[Any, ...]], Any] = bind(plan, *plan.constants, *functions, *flows)
+    routine: Routine = bind(plan, *plan.constants, *functions, *flows)
     return routine
 
 
@@ -116,14 +146,13 @@ class _Writer:
         self._names = names
         self._marked: set[int] = set()  # the values that may hold garbage
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, entry: str) -> Iterator[str]:
+        """``entry`` is the first triple for the log."""
         outline = self._outline
         read = [each.inputs[0] for each in outline if each.kind == "plain read"]
         yield from (f"s{at} = v{at}.storage" for at in read)
-        yield "triples = core.triples"
-        if read:
-            triples = (f"v{at}.form, s{at}.slot, v{at}.offset" for at in read)
-            yield f"triples += ({', '.join(triples)})"
+        triples = (f", v{at}.form, s{at}.slot, v{at}.offset" for at in read)
+        yield f"triples += ({entry}{''.join(triples)})"
         for number, line in enumerate(outline):
             is_left_to_write = any(x.fit == "computed there" for x in outline[number + 1 :][:1])
             if line.kind in ("write", "part", "whole"):
@@ -154,12 +183,11 @@ class _Writer:
         kind, _, (target, source, where), fit = self._outline[number]
         view, values, storage = self._names[target], self._names[source], f"s{target}"
         assign, before_store = f"{view}.array[...] = {values}", ""
-        conditions, hindrances = self._are_defined([source]), "core.dynamic_loops"
+        conditions = self._are_defined([source])
         if fit == "computed there":
             inputs = self._outline[number - 1].inputs
             assign = f"{values} = f{number - 1}({self._values(inputs)}, out={view}.array)"
-            # An observer may want an input that this would overwrite.
-            conditions, hindrances = self._are_defined(inputs), f"{hindrances} or core.observers"
+            conditions = self._are_defined(inputs)
             before_store = self._step(number - 1) + "\n"
             if source in self._marked:
                 assign += f"\nm{source} = None"
@@ -169,11 +197,13 @@ class _Writer:
         general = f"{before_store}f{number}({arguments})"
         if kind == "write":
             return general
+        # An observer may want an input that `out=` would overwrite.
+        hindrances = f"{storage}.before_write or core.is_attended"
         if kind == "part":
-            write = f"checked_write(core, {view}, {view}, None, {values}, None, False)"
-            return _if(conditions, write, general)
-        conditions.append(f"not ({storage}.before_write or {hindrances})")
-        write = f"{assign}\n{_NOTE_OVERWRITTEN.format(view=view, storage=storage)}"
+            hindrances += f" or {storage}.stale or {storage}.started"
+        marks = (_NOTE_PART if kind == "part" else _NOTE_WHOLE).format(view=view, storage=storage)
+        write = f"{assign}\n{_NOTE_WRITE.format(view=view, storage=storage, marks=marks)}"
+        conditions.append(f"not ({hindrances})")
         return f"{storage} = {view}.storage\n{_if(conditions, write, general)}"
 
     def _values(self, places: Iterable[int]) -> str:
@@ -194,19 +224,26 @@ def _if(conditions: list[str], then: str, otherwise: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _compiled(
-    outline: tuple[_Line, ...], parameters: int, constants: int, returns: int
+    outline: tuple[_Line, ...], engine: str | None, parameters: int, constants: int, returns: int
 ) -> Function:
+    """With no engine, the plan is the rest of an instruction that began earlier."""
     # The plan's constants end with the None that ABSENT stands for.
     names = [f"v{place}" for place in range(parameters + constants - 1)] + ["None"]
     writes = {each.result for each in outline if each.kind in ("write", "part", "whole")}
     seen = ["None" if place in writes else name for place, name in enumerate(names)]
     used = {returns, *(place for each in outline for place in each.inputs)}
+    head, entry = _BEGIN.format(engine=engine), f"logged, {BEGINS}, site"
+    if engine is None:
+        head, entry = _CONTINUE, f"plan, {BEGINS} if is_late else {CONTINUES}, site"
     body = [
-        *(f"v{place} = arguments[{place}]" for place in range(parameters) if place in used),
-        *_Writer(outline, names).lines(),
-        "if core.observers:",
-        f" tell_observers(core, plan, [*arguments, {', '.join(seen[parameters:])}])",
-        f"return {names[returns]}",
+        head,
+        *(f"v{place} = call[{place + 2}]" for place in range(parameters) if place in used),
+        *_Writer(outline, names).lines(entry),
+        _END.format(
+            or_returns="" if returns == ABSENT else " or True",
+            values=", ".join(seen[parameters:]),
+            returned=names[returns],
+        ),
     ]
     bound = [
         *names[parameters:-1],
@@ -216,7 +253,7 @@ def _compiled(
     source = "\n".join(
         [
             f"def bind(plan, {', '.join(bound)}):",
-            " def perform(core, arguments):",
+            " def perform(core, call):",
             *(indent(each, "  ") for each in body),
             " return perform",
         ]
@@ -224,11 +261,13 @@ def _compiled(
     namespace: dict[str, Any] = {
         "__tracebackhide__": True,
         "FLOAT32": FLOAT32,
+        "HANDLE": handle_at(0),
+        "attend": _attend,
         "checked_read": checked_read,
-        "checked_write": checked_write,
+        "conclude": _conclude,
         "forward": _forward,
         "load": load,
-        "tell_observers": _tell_observers,
+        "marked": marked,
     }
     exec(compile(source, f"{OWN_FOLDER}<steps>", "exec"), namespace)
     bind: Function = namespace["bind"]
@@ -244,6 +283,20 @@ def _forward(
     return result, undefined
 
 
-def _tell_observers(core: Any, plan: Plan, values: list[Any]) -> None:
+def _attend(core: Core, call: Call, plan: Plan) -> Plan:
+    """What few instructions need before they begin. Gives the plan that is to be logged."""
+    for observer in core.observers:
+        observer.before(core, call)
+    core.site = call[0]
+    if len(core.triples) > core.fold_at:
+        core.log.fold()
+    if core.rehearsing:  # In a loop that runs no times, an instruction costs nothing.
+        return replace(plan, engine="", dma_bytes=None, matmul_operations=0, cost=None)
+    return plan
+
+
+def _conclude(core: Core, plan: Plan, values: list[Any], returned: Any) -> Any:
     for observer in core.observers:
         observer.after(core, plan, values)
+    core.engine = ""
+    return handle_at(core.dynamic_loops) if returned is None else returned

@@ -13,11 +13,11 @@ from numpy import ndarray
 
 from pytest_nki.core.dtypes import Array, DType
 from pytest_nki.emulator.dtypes import NkiType
+from pytest_nki.emulator.memory.cuts import Cut
 from pytest_nki.emulator.memory.layout import Shape, is_dense, layout_of
 from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, PSUM_BANK_BYTES, MemoryRegion
 
 _MOST_FORMS = 2**15
-_MOST_PARTS = 2**10
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -56,7 +56,6 @@ class Form:
         self.home = home
         self.shape = shape
         self.strides = strides
-        self.axes = tuple(zip(shape, strides, strict=True))
         self.dtype = dtype
         self.dynamic = dynamic  # the kind of addressing, if indices choose the elements
         self.index = index  # the form of the tile that holds them
@@ -78,12 +77,7 @@ class Form:
             and is_dense(shape, strides)
         )
         self.grain = home.grain // dtype.itemsize if home.grain % dtype.itemsize == 0 else 1
-        self.parts: dict[object, Form] = {}  # the forms of its slices
-
-    def remember_part(self, key: object, part: "Form") -> None:
-        if len(self.parts) >= _MOST_PARTS:
-            self.parts.clear()
-        self.parts[key] = part
+        self.cut = Cut(tuple(zip(shape, strides, strict=True)))
 
     def array_in(self, memory: Array, offset: int) -> Array:
         start = offset * self.itemsize

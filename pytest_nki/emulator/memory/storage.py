@@ -80,27 +80,27 @@ class Storage:
         "label",
         "last_write",
         "memory",
-        "nbytes",
         "slot",
         "stale",
         "started",
         "undefined",
-        "written_dynamically",
     )
 
     def __init__(self, label: Label, slot: int, memory: Array, undefined: int) -> None:
         self.label = label
-        self.slot = slot  # its number in the log
+        self.slot = slot  # its number in the log; 0: it has no memory
         self.memory = memory  # contiguous
-        self.nbytes = memory.nbytes
         self.undefined: Any = undefined  # a shadow: see sanitizers.definedness; 0: all defined
         self.started: Any = 0  # a shadow: see sanitizers.accumulation
         self.last_write: Site | None = None
         self.stale = False  # `memory` holds whatever the host left there
-        self.written_dynamically = False
         self.before_read: tuple[Watcher, ...] = ()
         self.before_write: tuple[Watcher, ...] = ()
         self.after_write: tuple[Watcher, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return self.memory.nbytes
 
     @classmethod
     def without_memory(cls, label: Label, complain: Watcher) -> "Storage":

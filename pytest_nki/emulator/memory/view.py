@@ -31,7 +31,7 @@ class View(Formed):
         view = _new(cls)
         view.storage, view.form, view.offset, view.dynamic = storage, form, 0, None
         view.array = None
-        if storage.nbytes:
+        if storage.slot:
             view.array = form.array_in(storage.memory, 0)
         return view
 
@@ -55,7 +55,7 @@ class View(Formed):
             view.form = form_of(home, offset, shape, strides, dtype, type(dynamic), index)
             return view
         view.form = form = form_of(home, offset, shape, strides, dtype)
-        if storage.nbytes:
+        if storage.slot:
             view.array = form.array_in(storage.memory, offset)
         return view
 

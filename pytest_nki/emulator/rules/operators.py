@@ -214,7 +214,7 @@ def operator_among(name: str, token: Any, allowed: Collection[Operator]) -> Oper
 
 def _check(refusal: _Refusal, operator: Operator) -> None:
     core = current_core()
-    _, instruction, values = core.calls[-1]
+    _, instruction, *values = core.calls[-1]
     arguments = {
         each.name: value for each, value in zip(instruction.parameters, values, strict=True)
     }

@@ -76,7 +76,7 @@ def _check_operands(core: Core, view: View, selector: Any) -> None:
     checked = core.part(_LastChecked)
     if checked.call is core.calls[-1]:
         return
-    checked.call = _, instruction, arguments = core.calls[-1]
+    checked.call = _, instruction, *arguments = core.calls[-1]
     storages = {
         each.storage: None
         for argument in arguments

@@ -84,7 +84,7 @@ class _FirstPass:
         self._outer_psum: dict[Storage, _OuterPsum] = {}
 
     def before(self, core: Core, call: Call) -> None:
-        arguments = call[2]
+        arguments = call[2:]
         may_skip = core.rehearsing or any(each is oob_mode.skip for each in arguments)
         for view in arguments:
             if not (isinstance(view, View) and view.on_chip):

@@ -32,7 +32,7 @@ class _Pass:
         self.is_complete = True
 
     def before(self, core: Core, call: Call) -> None:
-        site, instruction, arguments = call
+        site, instruction, *arguments = call
         self.issued[site, instruction, _compiled(arguments)] = site
 
     def after(self, core: Core, plan: Any, values: list[Any]) -> None:

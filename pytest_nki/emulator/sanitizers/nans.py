@@ -30,7 +30,7 @@ def _note_nan(core: Core, view: View, selector: Any) -> None:
     nans = np.isnan(view.array if selector is None else view.array[selector])
     if not (nans.any() and (nans & (marks_of(view.storage.undefined, view, selector) == 0)).any()):
         return
-    _, instruction, arguments = core.calls[-1]
+    _, instruction, *arguments = core.calls[-1]
     text = f"{instruction.name} wrote {plural(int(nans.sum()), 'NaN')} to {view.storage.label}"
     sources = [
         each

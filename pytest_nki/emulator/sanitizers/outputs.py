@@ -40,7 +40,8 @@ def _title(name: str, tensor: View) -> str:
 def _report_unwritten(core: Core, tensor: View, title: str, unwritten: Array) -> None:
     storage = tensor.storage
     notes = [f"it was last written at {storage.last_write}"] if storage.last_write else []
-    data_decide = storage.written_dynamically or storage.slot < core.run.slots_before_skipped_code
+    slot, run = storage.slot, core.run
+    data_decide = slot in run.written_dynamically or slot < run.slots_before_skipped_code
     if data_decide:
         notes.append("an indirect store or a dynamic loop writes it, so the data decide how much")
     report(

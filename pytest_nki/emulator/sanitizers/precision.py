@@ -58,9 +58,11 @@ def warn_of_rounding(exact: int, rounded: int) -> None:
 def check_range(function: Operator, values: Array, undefined: Undefined = None) -> None:
     """Zeros and infinities pass: padding is full of them, and they have exact answers."""
     lowest, highest = VALID_MAGNITUDES[function.name]
-    magnitudes = np.abs(values)
-    if lowest <= magnitudes.min() and magnitudes.max() <= highest:
+    # On a small tile, `argmin` takes a third of the time of `min`.
+    least, most = values.item(values.argmin()), values.item(values.argmax())
+    if (least >= lowest or lowest == 0) and least >= -highest and most <= highest:
         return
+    magnitudes = np.abs(values)
     too_small = (magnitudes < lowest) & (magnitudes > 0)
     outside = too_small | (magnitudes > highest * _RANGE_MARGIN) & (magnitudes < math.inf)
     if undefined is not None:

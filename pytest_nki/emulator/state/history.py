@@ -35,7 +35,7 @@ def _describe(calls: list[tuple[int, Call | Site]], lnc: int) -> list[str]:
         if isinstance(call, Site):
             lines.append(f"{core}{call}: {call.source.text.strip()}")
             continue
-        site, instruction, _ = call
+        site, instruction, *_ = call
         arguments = ", ".join(f"{name}={_shown(each)}" for name, each in _arguments(call).items())
         lines.append(f"{core}{site}: {instruction.name}({arguments})")
     return lines
@@ -54,7 +54,7 @@ def _recent_calls(run: Run, last: Core | None = None) -> list[tuple[int, Call | 
 
 def _arguments(call: Call) -> dict[str, Any]:
     """The call's arguments by name, without those left at their defaults."""
-    _, instruction, arguments = call
+    _, instruction, *arguments = call
     pairs = zip(instruction.parameters, arguments, strict=True)
     return {each.name: value for each, value in pairs if value is not each.default}
 

@@ -18,15 +18,16 @@ RECENT_CALLS = 6  # their tiles stay alive, and more would push the live ones ou
 
 T = TypeVar("T")
 
-# An instruction as the kernel called it: where, which one, and an argument for each parameter.
-Call = tuple[Site, Any, tuple[Any, ...]]
+# An instruction as the kernel called it: its site, which one, and then an argument for each
+# parameter.
+Call = tuple[Any, ...]
 
 
 class Observer(Protocol):
     """Is told of each instruction of a core. Runs without an observer pay nothing for this."""
 
     def before(self, core: "Core", call: Call, /) -> None:
-        """The instruction is about to be planned and executed."""
+        """The instruction is about to be executed."""
 
     def after(self, core: "Core", plan: Any, values: list[Any], /) -> None:
         """``values`` holds the result of each step of the plan. Some are the memory itself."""
@@ -67,6 +68,7 @@ class Run(_Extensible):
         self.labels: list[Any] = [None]
         self.addresses: dict[int, tuple[int, int]] = {}  # the partition and byte of placed tiles
         self.never_held: set[int] = set()  # slots that take no room on a device
+        self.written_dynamically: set[int] = set()  # slots whose writes depend on values
         self.findings: dict[object, Diagnostic] = {}
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
         # If a `while` on a register ran no times: the slots that its unseen body may write.
@@ -108,13 +110,34 @@ class Core(_Extensible):
         self.log = Log(keeps_all=launch.mode == "benchmark" or launch.settings.cost)
         self.triples = self.log.triples
         self.calls: deque[Call] = deque(maxlen=RECENT_CALLS)
-        self.observers: tuple[Observer, ...] = ()
+        self.fold_at = self.log.fold_at
+        self._observers: tuple[Observer, ...] = ()
+        self._dynamic_loops = 0
+        self.is_attended = False  # it has an observer or a dynamic loop
         self.site: Site = None  # type: ignore[assignment]  # of the current instruction
         self.engine = ""  # of the current instruction; empty between instructions
         self.skips_arithmetic = launch.mode == "compile"
-        self.dynamic_loops = 0  # how many enclose the current instruction
         self.rehearsing = False  # inside a loop that runs no times: rules hold, nothing is written
         self.allocated_bytes = 0  # of a partition, by every tile so far that the compiler places
+
+    @property
+    def observers(self) -> tuple[Observer, ...]:
+        return self._observers
+
+    @observers.setter
+    def observers(self, observers: tuple[Observer, ...]) -> None:
+        self._observers = observers
+        self.is_attended = bool(observers or self._dynamic_loops)
+
+    @property
+    def dynamic_loops(self) -> int:
+        """How many enclose the current instruction."""
+        return self._dynamic_loops
+
+    @dynamic_loops.setter
+    def dynamic_loops(self, count: int) -> None:
+        self._dynamic_loops = count
+        self.is_attended = bool(count or self._observers)
 
     @property
     def last_call(self) -> Call | None:

@@ -115,7 +115,7 @@ def latest_if(value: Any) -> Latest | None:
 
 def redirect(result: NkiTensor, dst: NkiTensor, src: NkiTensor) -> None:
     """Let the instruction that made ``result`` have written ``src``, a part of it, to ``dst``."""
-    _, instruction, _ = current_core().calls[-1]
+    instruction = current_core().calls[-1][1]
     assignment(dst, src, instruction.engine == "dma")
     release(result)
 
