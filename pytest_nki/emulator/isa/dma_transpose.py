@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from pytest_nki.core import releases
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator import enums
@@ -101,7 +103,8 @@ def _check_alignment(dst: Operand) -> None:
 
 
 def _transposed(array: Array | None) -> Array | None:
-    return None if array is None else array.swapaxes(0, -1)
+    """Rows that lie far apart share a few sets of the host's cache, so they are packed first."""
+    return None if array is None else np.ascontiguousarray(array).swapaxes(0, -1)
 
 
 def _check_layout(dst: Operand, src: Operand, axes: Any) -> None:

@@ -1,8 +1,8 @@
 """The one checked read and the one checked write. All memory traffic goes through here.
 
 ``load`` and ``store`` find the elements and fit the values, and then call ``checked_read`` and
-``checked_write``. A plan whose forms leave nothing to find or fit calls those two itself, and
-only for a storage in which they have something to check: see ``routines``.
+``_checked_write``. A plan whose forms leave nothing to find or fit calls them only for a storage in
+which they have something to check: see ``routines``.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.arithmetic.casts import FLOAT32, cast, round_to_tfloat32, to_float32
-from pytest_nki.emulator.dtypes import tfloat32
+from pytest_nki.emulator.dtypes import float32, tfloat32
 from pytest_nki.emulator.memory.forms import Form
 from pytest_nki.emulator.memory.shadow import marked
 from pytest_nki.emulator.memory.view import View
@@ -75,7 +75,7 @@ def store(
                 return
             values = np.broadcast_to(values, tensor.shape)[kept]
             undefined = None if undefined is None else undefined[kept]
-    checked_write(core, tensor, view, selector, values, undefined, by_matmul)
+    _checked_write(core, tensor, view, selector, values, undefined, by_matmul)
 
 
 def checked_read(core: Core, view: View, selector: Any) -> Undefined:
@@ -91,7 +91,7 @@ def checked_read(core: Core, view: View, selector: Any) -> Undefined:
     return definedness.of_read(core, view, selector)
 
 
-def checked_write(
+def _checked_write(
     core: Core,
     tensor: View,
     view: View,
@@ -109,8 +109,7 @@ def checked_write(
     if storage.before_write:
         for watch in storage.before_write:
             watch(core, view, selector)
-    core.triples.extend((tensor.form, -storage.slot, tensor.offset))
-    if selector is None and view.form.whole:  # `routines` repeats this case, to save the call.
+    if selector is None and view.form.whole:
         storage.stale = False
         if values is not view.array:
             view.array[...] = values
@@ -124,9 +123,15 @@ def checked_write(
             storage.undefined = marked(storage.undefined, view, selector, 0)
     if undefined is not None:
         storage.undefined = marked(storage.undefined, view, selector, undefined)
-    storage.last_write = core.site
     if storage.started != by_matmul:
         storage.started = marked(storage.started, view, selector, int(by_matmul))
+    _note_write(core, tensor, view, selector)
+
+
+def _note_write(core: Core, tensor: View, view: View, selector: Any) -> None:
+    storage = tensor.storage
+    core.triples.extend((tensor.form, -storage.slot, tensor.offset))
+    storage.last_write = core.site
     if storage.after_write:
         for watch in storage.after_write:
             watch(core, view, selector)
@@ -144,21 +149,25 @@ def store_matmul(
     storage = tensor.storage
     adds: Array | bool = False
     if accumulate or (accumulate is None and storage.started):
-        is_all_started = storage.started == 1 and tensor.dynamic is None
-        adds = is_all_started or _adding(core, tensor, explicit=accumulate is not None)
+        is_started = tensor.dynamic is None and accumulation.is_started(tensor)
+        adds = is_started or _adding(core, tensor, explicit=accumulate is not None)
     if adds is not False:
+        form = tensor.form
         held, held_undefined = load(core, tensor, None if adds is True else adds)
-        if product.shape != held.shape and product.ndim:
-            product = product.reshape(held.shape)
-        is_memory = held is tensor.array and held.dtype is product.dtype
-        if is_memory and not (core.rehearsing or storage.before_write):
-            product = np.add(held, product, out=held)
-        else:
-            product = product + cast(held, product.dtype)
+        if product.shape != form.shape and product.ndim:
+            product = product.reshape(form.shape)
         if undefined is not None:
             undefined = definedness.either(fitted(undefined, tensor), held_undefined)
         else:
             undefined = held_undefined
+        is_memory = held is tensor.array and form.dtype is float32 and product.dtype is FLOAT32
+        if is_memory and not (core.is_attended or storage.before_write):
+            product = np.add(held, product, out=held)
+            if is_started and undefined is None:  # No mark changes.
+                _note_write(core, tensor, tensor, None)
+                return
+        else:
+            product = product + cast(held, product.dtype)
     store(core, tensor, product, undefined, None, True)
 
 

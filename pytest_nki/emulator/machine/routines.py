@@ -62,7 +62,7 @@ if core.is_attended{or_returns}:
 core.engine = ""
 return HANDLE"""
 
-# What `checked_write` does once it has assigned defined values.
+# What `store` does once it has assigned defined values.
 _NOTE_WHOLE = """\
 {storage}.stale = False
 {storage}.undefined = {storage}.started = 0"""

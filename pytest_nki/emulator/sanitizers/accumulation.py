@@ -16,6 +16,14 @@ from pytest_nki.emulator.state.findings import report
 from pytest_nki.emulator.state.run import Core
 
 
+def is_started(view: View) -> bool:
+    """Whether it is known at a glance that a matmul wrote every element last."""
+    started = view.storage.started
+    if type(started) is not int:
+        started = marks_of(started, view)
+    return type(started) is int and started == 1
+
+
 def adds_to(core: Core, view: View, selector: Any, explicit: bool) -> Array | bool:
     """The elements that a matmul adds to; it overwrites the others."""
     started = marks_of(view.storage.started, view, selector) != 0

@@ -127,19 +127,26 @@ class _PlacedTile:
         self._whole = spot.whole
         self._owned: Area = ()
         self._lost: Area = ()
-        # For a report: the site of the last write to each area, the latest last. None is all.
-        self._writes: dict[Area | None, Site] = {}
+        # The area and site of the last write through each view, the latest last.
+        self._writes: dict[object, tuple[Area, Site]] = {}
         self._is_alias = False
         self._unwatched: Storage | None = None  # while it owns all its bytes, reads are safe
 
     def after_write(self, core: Core, view: View, selector: Any) -> None:
-        if selector is None and view.form.whole:
-            area = self._whole
-            self._writes = {None: core.site}
-        else:
+        if selector is not None:
             area = area_of(view, selector)
             self._writes.pop(area, None)
-            self._writes[area] = core.site
+            self._writes[area] = area, core.site
+        elif view.form.whole:
+            area = self._whole
+            self._writes = {None: (area, core.site)}
+        else:
+            key = view.form, view.offset
+            earlier = self._writes.pop(key, None)
+            area = earlier[0] if earlier else area_of(view)
+            self._writes[key] = area, core.site
+            if earlier and not self._lost:
+                return
         owned, spot = self._owned, self._spot
         if owned is self._whole or (owned and covers(owned, area)):
             return
@@ -164,6 +171,8 @@ class _PlacedTile:
 
     def before_read(self, core: Core, view: View, selector: Any) -> None:
         if self._owned is self._whole or core.rehearsing:
+            return
+        if (view.form, view.offset) in self._writes and not self._lost:
             return
         area = area_of(view, selector)
         if covers(self._owned, area):
@@ -246,8 +255,8 @@ class _PlacedTile:
         storage.undefined = marked(storage.undefined, view, selector, marks)
 
     def _site_that_wrote(self, byte: Area) -> Site:
-        writes = reversed(self._writes.items())
-        return next(site for area, site in writes if area is None or covers(area, byte))
+        writes = reversed(self._writes.values())
+        return next(site for area, site in writes if covers(area, byte))
 
     def _report(self, byte: Area, held_by: "dict[_PlacedTile, Area]") -> None:
         other = _holder(byte, held_by)

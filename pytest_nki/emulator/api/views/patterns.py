@@ -4,6 +4,7 @@ Source of the rules: the guide NKI Access Patterns, and these methods of ``NkiTe
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from pytest_nki.core.releases import RUN_TIME_PATTERNS
@@ -35,16 +36,20 @@ def ap(
 ) -> V:
     __tracebackhide__ = True
     shape, strides = _parsed(pattern)
-    new_type = self.dtype if dtype is None else checked_type(dtype)
-    start, misaligned = divmod(self.offset * self.dtype.itemsize, new_type.itemsize)
-    if misaligned or (self.on_chip and self.form.home.row_bytes % new_type.itemsize):
-        refuse("tile-shape", f"{self!r} does not divide into aligned {new_type} elements")
+    form, start = self.form, self.offset
+    new_type = form.dtype if dtype is None else checked_type(dtype)
+    if new_type is not form.dtype:
+        start, misaligned = divmod(start * form.itemsize, new_type.itemsize)
+        if misaligned or (form.on_chip and form.home.row_bytes % new_type.itemsize):
+            refuse("tile-shape", f"{self!r} does not divide into aligned {new_type} elements")
     if offset is not None:
         start += offset if type(offset) is int else whole_number(offset, "the offset of .ap")
-    if self.on_chip and len(shape) == 1:
-        shape, strides = (*shape, 1), (*strides, 1)
-    if self.on_chip and shape[0] > 1 and new_type is self.dtype:
-        strides = _with_partition_step(self, strides)
+    if form.on_chip:
+        if len(shape) == 1:
+            shape, strides = (*shape, 1), (*strides, 1)
+        row = form.home.row_bytes // form.itemsize
+        if strides[0] != row and shape[0] > 1 and new_type is form.dtype:
+            strides = _with_partition_step(self, strides, row)
     dynamic: Addressing | None = None
     if scalar_offset is not None or vector_offset is not None:
         if scalar_offset is not None and vector_offset is not None:
@@ -122,10 +127,9 @@ def _steps_along(view: View, axis: int) -> int:
     return view.shape[axis]
 
 
-def _with_partition_step(view: View, strides: Shape) -> Shape:
+def _with_partition_step(view: View, strides: Shape, row: int) -> Shape:
     """AWS's kernel library steps by the width of a slice, where the guide asks for its tile's."""
-    row = view.form.home.row_bytes // view.dtype.itemsize
-    if strides[0] == row or strides[0] != view.free_size or not is_contiguous(view):
+    if strides[0] != view.free_size or not is_contiguous(view):
         return strides
     warn(
         "tile-shape",
@@ -164,10 +168,10 @@ def _bounded(
     dynamic: Addressing | None,
 ) -> V:
     """The view. If it lies outside its storage, that is reported when an instruction uses it."""
-    label = tensor.storage.label
+    label, on_chip = tensor.storage.label, tensor.form.on_chip
     row = label.row_bytes // dtype.itemsize
-    if tensor.on_chip:
-        if shape[0] == 1 or isinstance(dynamic, VectorOffset):
+    if on_chip:
+        if shape[0] == 1 or (dynamic is not None and isinstance(dynamic, VectorOffset)):
             strides = (row, *strides[1:])
         elif strides[0] != row:
             rule_or_refusal(
@@ -179,15 +183,9 @@ def _bounded(
             )
     if dynamic is not None:
         return tensor.derive(offset, shape, strides, dtype, dynamic)
-    if tensor.on_chip:
-        partition, column = divmod(offset, row)
-        extents = [
-            ("partitions", partition, reach(shape[:1], (strides[0] // row,)), label.shape[0]),
-            ("free elements", column, reach(shape[1:], strides[1:]), row),
-        ]
-    else:
-        extents = [("elements", offset, reach(shape, strides), row)]
-    for unit, first, (low, high), available in extents:
+    starts = divmod(offset, row) if on_chip else (offset,)
+    for axis, (unit, low, high) in enumerate(_reaches(shape, strides, row if on_chip else None)):
+        first, available = starts[axis], label.shape[0] if unit == "partitions" else row
         if first + low < 0 or first + high >= available:
             tensor = unusable(
                 tensor,
@@ -198,3 +196,14 @@ def _bounded(
             )
             break
     return tensor.derive(offset, shape, strides, dtype, None)
+
+
+@lru_cache(maxsize=4096)
+def _reaches(shape: Shape, strides: Shape, row: int | None) -> list[tuple[str, int, int]]:
+    """How far a pattern goes from its first element. On chip, a partition has ``row`` elements."""
+    if row is None:
+        return [("elements", *reach(shape, strides))]
+    return [
+        ("partitions", *reach(shape[:1], (strides[0] // row,))),
+        ("free elements", *reach(shape[1:], strides[1:])),
+    ]
