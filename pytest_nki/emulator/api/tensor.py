@@ -65,46 +65,46 @@ class NkiTensor(View):
 
     def __getitem__(self, key: Any) -> "NkiTensor":
         """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
-        form, offset, place = self.form, self.offset, None
-        cut = form.cut
+        form = self.form
+        cut, offset, place = form.cut, self.offset, None
         try:
             for part in key if type(key) is tuple else (key,):
-                if type(part) is slice and part.step is None:
-                    start, stop = part.start, part.stop
-                    if start is None and stop is None:
-                        cut = cut.past_axis or cut.whole()
-                        continue
-                    part = start, stop, type(start), type(stop)
-                elif part is ...:
-                    if part is key:
-                        return self
-                    cut = cut.skipping(len(form.shape) + 1 - len(key))
-                    continue
-                elif type(part) is not int:
+                if type(part) is slice:
+                    found = cut.known.get((part.start, part.stop, part.step))
+                elif type(part) is int:
+                    found = cut.known.get(part)
+                elif part is not ...:
                     break
-                cut, shift = cut.known.get(part) or cut.narrowed(part)
+                elif part is key:
+                    return self
+                else:
+                    found = cut.skipping(len(form.shape) + 1 - len(key)), 0
+                cut, shift = found or cut.narrowed(part)
                 offset += shift
             else:
+                if cut.is_all_colons:
+                    return self
+                array = self.array[key]  # NumPy refuses 8.0 as a bound, which `known` takes for 8.
                 place = offset // form.grain
                 part_form = cut.forms.get(place)
                 if part_form is form:
                     return self
-                if part_form is not None and self.array is not None:
+                if part_form is not None:
+                    # NumPy drops the axis of every integer, but a tile keeps some.
+                    if cut.has_integer and array.shape != part_form.shape:
+                        array = part_form.array_in(self.storage.memory, offset)
                     view = _new(type(self))
                     view.storage = self.storage
                     view.form = part_form
                     view.offset = offset
                     view.dynamic = None
-                    view.array = array = self.array[key]
-                    # NumPy drops the axis of every integer, but a tile keeps some.
-                    if cut.has_integer and array.shape != part_form.shape:
-                        view.array = part_form.array_in(self.storage.memory, offset)
+                    view.array = array
                     return view
-        except (IndexError, TypeError):  # `subscripted` says what is wrong.
+        except (IndexError, TypeError):  # An index lies outside, or the view has no array.
             pass
         __tracebackhide__ = True
         view = subscripted(self, key)
-        if place is not None and view.array is not None:
+        if place is not None:
             cut.forms[place] = view.form
         return view
 

@@ -26,7 +26,6 @@ class TileRequest:
     __slots__ = (
         "after_write",
         "form",
-        "is_watched",
         "label",
         "on_access",
         "placed_forms",
@@ -39,7 +38,6 @@ class TileRequest:
         self.form = whole_form(label)
         self.on_access = capacity.check_tile(core, label)
         self.after_write = nans.watchers(core, label)
-        self.is_watched = bool(self.on_access or self.after_write)
         self.placed_forms: dict[int, Form] = {}  # by first partition
 
 
@@ -57,22 +55,23 @@ def whole_form(label: Label, placed_at: int | None = None) -> Form:
 
 
 def new_tile(core: Core, request: TileRequest) -> Any:
+    """It sets every field itself, since that is much quicker than calling the classes."""
     form, labels = request.form, core.run.labels
     tile = _new(core.tensor_type)
-    tile.array = memory = empty(form.shape, form.numpy_dtype)
     tile.storage = storage = _new(Storage)
-    # Python calls a method much faster than it calls a class.
-    storage.__init__(request.label, len(labels), memory, UNWRITTEN)  # type: ignore[misc]
+    tile.array = storage.memory = empty(form.shape, form.numpy_dtype)
     tile.form = form
-    tile.offset = 0
-    tile.dynamic = None
+    tile.offset = storage.started = 0
+    tile.dynamic = storage.last_write = None
+    storage.label = label = request.label
+    storage.slot = len(labels)
+    storage.undefined = UNWRITTEN
     storage.stale = True
-    if request.is_watched:
-        storage.before_read = storage.before_write = request.on_access
-        storage.after_write = request.after_write
+    storage.before_read = storage.before_write = request.on_access
+    storage.after_write = request.after_write
     if core.is_attended and core.dynamic_loops:
         loop_edges.watch_new_tile(core, storage)
-    labels.append(request.label)
+    labels.append(label)
     core.allocated_bytes += request.row_bytes
     return tile
 

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable
 from enum import Enum
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from pytest_nki.emulator import enums
 from pytest_nki.emulator.arithmetic.operators import Operator, operator_of
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.executor import Instruction, planned
-from pytest_nki.emulator.machine.plans import Operand
 from pytest_nki.emulator.machine.routines import Routine
+from pytest_nki.emulator.memory.forms import Formed
 from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.run import Call, Core, core_if_running, current_core
@@ -28,7 +28,7 @@ _KEYED_BY_VALUE = (bool, str, Enum, range)
 # A function with the definition's own parameters, as dataclasses writes __init__: Python then
 # binds the arguments, and the key is built with no loop.
 _CALLABLE = """
-def {name}({parameters}):
+def call({parameters}):
     _core = _core_if_running() or _current_core()
 {find_site}
     try:
@@ -43,6 +43,10 @@ _AT_CALLER = """\
     _site = _core.recent_sites.get(_caller.f_lasti)
     if _site is None or _site.code is not _caller.f_code:
         _site = _core.run.site_of(_caller)"""
+_KEY = (
+    "{0} if type({0}) in _OWN_KEYS else "
+    "{0}.form if type({0}) is _core.tensor_type else _key_of({0})"
+)
 _AT_LAST_SITE = "    _site = _core.site"
 
 
@@ -58,7 +62,7 @@ def instruction(engine: str, since: int = 2) -> Callable[[Callable[..., None]], 
         parameters = tuple(inspect.signature(definition).parameters.values())
         owner = Instruction(definition.__name__, engine, since, parameters, definition)
         find_site = _AT_CALLER if engine else _AT_LAST_SITE
-        function: Any = keyed(definition, owner, planned, find_site)
+        function = keyed(definition, owner, planned, find_site)
         function.__annotations__ = {}  # Callers pass tensors, not operands.
         function.engine, function.since, function.definition = engine, since, definition
         declared: Callable[..., Any] = function
@@ -72,9 +76,8 @@ def keyed(
     owner: object,
     planned: Callable[[Core, Hashable, Call], Routine],
     find_site: str = _AT_CALLER,
-) -> Callable[..., Any]:
+) -> Any:
     """A function that runs the table's routine for its call, or else the one from ``planned``."""
-    name = definition.__name__.rpartition(".")[2]
     parameters = tuple(inspect.signature(definition).parameters.values())
     namespace: dict[str, Any] = {
         "__name__": definition.__module__,
@@ -89,16 +92,21 @@ def keyed(
         **{f"_default_{each.name}": each.default for each in parameters},
     }
     source = _CALLABLE.format(
-        name=name,
         parameters=", ".join(_declared(parameters)),
         find_site=find_site,
         key=_key_for([each for each in parameters if each.name != "name"]),
         arguments=", ".join(each.name for each in parameters),
     )
-    exec(compile(source, f"{OWN_FOLDER}<instruction>", "exec"), namespace)
-    function: Callable[..., Any] = functools.update_wrapper(namespace[name], definition)
-    delattr(function, "__wrapped__")
+    exec(_compiled(source), namespace)
+    function: Any = functools.update_wrapper(namespace["call"], definition)
+    function.__code__ = function.__code__.replace(co_name=definition.__name__)
+    del function.__wrapped__
     return function
+
+
+@functools.cache
+def _compiled(source: str) -> CodeType:
+    return compile(source, f"{OWN_FOLDER}<instruction>", "exec")
 
 
 def _declared(parameters: tuple[inspect.Parameter, ...]) -> list[str]:
@@ -116,9 +124,11 @@ def _key_for(parameters: list[inspect.Parameter]) -> str:
     parts, options, are_defaults = [], [], []
     for parameter in parameters:
         name = parameter.name
-        key = f"{name} if type({name}) in _OWN_KEYS else _key_of({name})"
+        key = _KEY.format(name)
         if parameter.default is parameter.empty:
-            parts.append(f"{name}.form" if parameter.annotation is Operand else key)
+            kind = parameter.annotation
+            is_tensor = isinstance(kind, type) and issubclass(kind, Formed)
+            parts.append(f"{name}.form" if is_tensor else key)
         else:
             default = "None" if parameter.default is None else f"_default_{name}"
             are_defaults.append(f"{name} is {default}")

@@ -94,15 +94,15 @@ def as_operand(argument: Any, live: Value) -> Any:
         return Operand(argument, live)
     if isinstance(argument, RunTimeValue):
         return RunTimeOperand(argument, live)
-    if isinstance(argument, (list, tuple)) and _holds_operand(argument):
+    if isinstance(argument, (list, tuple)) and holds_operand(argument):
         items = enumerate(argument)
         return [as_operand(each, step(UNMARKED, itemgetter(at), live)) for at, each in items]
     return argument
 
 
-def _holds_operand(argument: Any) -> bool:
+def holds_operand(argument: Any) -> bool:
     if isinstance(argument, (list, tuple)):
-        return any(map(_holds_operand, argument))
+        return any(map(holds_operand, argument))
     return isinstance(argument, (View, RunTimeValue))
 
 

@@ -4,12 +4,11 @@ Loops repeat the bounds of each axis far more often than a whole subscript, so e
 """
 
 from operator import index
-from typing import Any
+from typing import Any, Literal
 
 _MOST_REMEMBERED = 2**16
 
-# A slice's start and stop, and their types, since 8.0 == 8.
-Bounds = tuple[Any, Any, type, type]
+_Kind = Literal["colon", "slice", "integer", "ellipsis"]
 
 _remembering: list["Cut"] = []  # once for each entry of its `known`
 
@@ -17,50 +16,52 @@ _remembering: list["Cut"] = []  # once for each entry of its `known`
 class Cut:
     """The first parts of a subscript, but for where they start."""
 
-    __slots__ = ("_axes", "_following", "forms", "has_integer", "known", "past_axis")
+    __slots__ = ("_axes", "_following", "forms", "has_integer", "is_all_colons", "known")
 
-    def __init__(self, axes: tuple[tuple[int, int], ...], has_integer: bool = False) -> None:
+    def __init__(self, axes: tuple[tuple[int, int], ...]) -> None:
         self._axes = axes  # the size and stride of those that are left
-        # By a slice's count. An integer has None, and `...` the negated number of its axes.
-        self._following: dict[int | None, Cut] = {}
-        self.has_integer = has_integer
-        self.known: dict[int | Bounds, tuple[Cut, int]] = {}  # the results of `narrowed`
-        self.past_axis: Cut | None = None  # the result of `whole`
+        self._following: dict[tuple[_Kind, int], Cut] = {}
+        self.has_integer = False
+        self.is_all_colons = True
+        # The results of `narrowed`, by the integer or by the slice's start, stop and step.
+        self.known: dict[Any, tuple[Cut, int]] = {}
         self.forms: dict[int, Any] = {}  # of a subscript that ends here, by `offset // grain`
 
-    def whole(self) -> "Cut":
-        """The next cut after ``:``."""
-        self.past_axis = following = self._after(self._axes[0][0])
-        return following
-
-    def narrowed(self, part: int | Bounds) -> tuple["Cut", int]:
+    def narrowed(self, part: int | slice) -> tuple["Cut", int]:
         """The next cut, and how far the view moves.
 
         Raises IndexError or TypeError unless the part plainly lies inside, and so breaks no rule.
         """
         size, stride = self._axes[0]
+        kind: _Kind
+        key: Any = part
         if isinstance(part, int):
-            start, stop, count = part, part + 1, None
+            kind, start, stop, step = "integer", part, part + 1, None
         else:
-            start = 0 if part[0] is None else index(part[0])
-            stop = size if part[1] is None else index(part[1])
-            count = stop - start
-        if not 0 <= start < stop <= size:
+            key = start, stop, step = part.start, part.stop, part.step
+            kind = "colon" if start is None and stop is None else "slice"
+            start = 0 if start is None else index(start)
+            stop = size if stop is None else index(stop)
+        if step is not None or not 0 <= start < stop <= size:
             raise IndexError
         if len(_remembering) >= _MOST_REMEMBERED:
             while _remembering:
                 _remembering.pop().known.clear()
         _remembering.append(self)
-        self.known[part] = found = self._after(count), start * stride
+        self.known[key] = found = self._after(kind, stop - start), start * stride
         return found
 
     def skipping(self, axes: int) -> "Cut":
         """The next cut after a ``...`` that stands for so many axes."""
         if axes < 0:
             raise IndexError
-        return self._after(-axes, axes)
+        return self._after("ellipsis", axes)
 
-    def _after(self, count: int | None, axes: int = 1) -> "Cut":
-        if count not in self._following:
-            self._following[count] = Cut(self._axes[axes:], self.has_integer or count is None)
-        return self._following[count]
+    def _after(self, kind: _Kind, count: int) -> "Cut":
+        following = self._following.get((kind, count))
+        if following is None:
+            left = self._axes[count if kind == "ellipsis" else 1 :]
+            following = self._following[kind, count] = Cut(left)
+            following.has_integer = self.has_integer or kind == "integer"
+            following.is_all_colons = self.is_all_colons and kind == "colon"
+        return following

@@ -98,6 +98,7 @@ def report(
     if core is None:
         raise error_for([Diagnostic.of(code, message, help=help, notes=list(notes))])
     run = core.run
+    run.reports += 1
     if core.draft is not None:
         core.draft.is_reusable = False  # so that every use is reported, at its own line
     if waivable and run.launch.mode == "compile" and code in SANITIZER_CODES:

@@ -69,6 +69,7 @@ class Run(_Extensible):
         self.addresses: dict[int, tuple[int, int]] = {}  # the partition and byte of placed tiles
         self.never_held: set[int] = set()  # slots that take no room on a device
         self.written_dynamically: set[int] = set()  # slots whose writes depend on values
+        self.reports = 0  # of findings, with repeats and those that are waived
         self.findings: dict[object, Diagnostic] = {}
         self.faulted = False  # the device would have stopped; the rest is only checked for rules
         # If a `while` on a register ran no times: the slots that its unseen body may write.

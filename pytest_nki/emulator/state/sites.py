@@ -1,6 +1,7 @@
 """Places in the user's source."""
 
 import os
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
@@ -12,12 +13,15 @@ OWN_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 class Site:
     """A call in the user's source. Its line is looked up only when it is shown."""
 
-    __slots__ = ("code", "offset", "request")
+    __slots__ = ("code", "offset", "request", "requested", "requests")
 
     def __init__(self, code: CodeType, offset: int) -> None:
         self.code = code
         self.offset = offset  # of the call, in the bytecode
         self.request: Any = None  # the last tile that was allocated here, already checked
+        # The labels of the tiles that a function of nki.language last made here, and their requests.
+        self.requested: object = None
+        self.requests: Sequence[Any] = ()
 
     @property
     def line(self) -> int:

@@ -11,6 +11,7 @@ from pytest_nki.emulator.arithmetic.operators import OPERATORS, stands_for
 from pytest_nki.emulator.arithmetic.promotion import promote
 from pytest_nki.emulator.dtypes import NkiType, float32, tfloat32
 from pytest_nki.emulator.isa.elementwise import tensor_scalar, tensor_tensor
+from pytest_nki.emulator.machine.expansions import expands
 from pytest_nki.emulator.memory.storage import PARTITIONS, PSUM
 from pytest_nki.emulator.rules.engines import COMPARISONS, MISSING_IN_HARDWARE
 from pytest_nki.emulator.rules.values import checked_type
@@ -79,7 +80,7 @@ def _binary(name: str) -> Callable[..., NkiTensor]:
         return result
 
     function.__name__ = function.__qualname__ = name
-    return stands_for(name)(function)
+    return stands_for(name)(expands(function))
 
 
 def _check_broadcast(name: str, x: NkiTensor, y: NkiTensor) -> None:

@@ -15,6 +15,7 @@ from pytest_nki.emulator.isa.dma import dma_copy
 from pytest_nki.emulator.isa.gathers import nc_n_gather
 from pytest_nki.emulator.isa.matmul import nc_matmul
 from pytest_nki.emulator.isa.transpose import nc_transpose
+from pytest_nki.emulator.machine.expansions import expands
 from pytest_nki.emulator.machine.flows import MOVE
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, read, step, write
@@ -39,6 +40,7 @@ __all__ = [
 ]
 
 
+@expands
 def load(src: NkiTensor, dtype: Any = None) -> NkiTensor:
     _check_in_hbm("load", "src", src)
     tile = ndarray(src.shape, src.dtype if dtype is None else dtype)
@@ -46,6 +48,7 @@ def load(src: NkiTensor, dtype: Any = None) -> NkiTensor:
     return tile
 
 
+@expands
 def load_transpose2d(src: NkiTensor, dtype: Any = None) -> NkiTensor:
     _check_in_hbm("load_transpose2d", "src", src)
     if len(src.shape) != 2:
@@ -53,6 +56,7 @@ def load_transpose2d(src: NkiTensor, dtype: Any = None) -> NkiTensor:
     return load(src.permute((1, 0)), dtype)
 
 
+@expands
 def store(dst: NkiTensor, value: NkiTensor) -> None:
     _check_in_hbm("store", "dst", dst)
     if not tensor_argument("store", value).on_chip:
@@ -66,6 +70,7 @@ def expand_dims(x: NkiTensor, axis: int) -> NkiTensor:
     return tensor_argument("expand_dims", x).expand_dim(axis)
 
 
+@expands
 def broadcast_to(x: NkiTensor, shape: Any, dtype: Any = None) -> NkiTensor:
     sizes = checked_shape(shape)
     if tensor_argument("broadcast_to", x).shape == sizes:
@@ -90,6 +95,7 @@ def broadcast(dst: Operand, x: Operand) -> None:
     write(dst, step(MOVE, partial(np.broadcast_to, shape=dst.shape), read(x)))
 
 
+@expands
 def gather_flattened(
     data: NkiTensor, indices: NkiTensor, axis: int = 0, dtype: Any = None
 ) -> NkiTensor:
@@ -100,12 +106,14 @@ def gather_flattened(
     return as_dtype(result, dtype)
 
 
+@expands
 def transpose(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     result = ndarray((tensor_argument("transpose", x).free_size, x.shape[0]), x.dtype, PSUM)
     nc_transpose(result, in_sbuf(x))
     return as_dtype(result, dtype)
 
 
+@expands
 def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
     x, y = tensor_argument("matmul", x), tensor_argument("matmul", y)
     if not transpose_x:

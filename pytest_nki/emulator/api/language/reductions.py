@@ -10,53 +10,63 @@ from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.arithmetic.operators import OPERATORS, stands_for
 from pytest_nki.emulator.dtypes import float32
 from pytest_nki.emulator.isa.reductions import first_reduced_axis, tensor_reduce
+from pytest_nki.emulator.machine.expansions import expands
 
 __all__ = ["all", "max", "mean", "min", "prod", "rms_norm", "softmax", "sum", "var"]
 
 
 @stands_for("add")
+@expands
 def sum(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     return _reduce("sum", "add", x, axis, dtype, keepdims)
 
 
 @stands_for("maximum")
+@expands
 def max(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     return _reduce("max", "maximum", x, axis, dtype, keepdims)
 
 
 @stands_for("minimum")
+@expands
 def min(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     return _reduce("min", "minimum", x, axis, dtype, keepdims)
 
 
 @stands_for("multiply")
+@expands
 def prod(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     return _reduce("prod", "multiply", x, axis, dtype, keepdims)
 
 
 @stands_for("logical_and")
+@expands
 def all(x: NkiTensor, axis: Any, dtype: Any = None) -> NkiTensor:
     return _reduce("all", "logical_and", x, axis, dtype, keepdims=False)
 
 
 @stands_for("average")
+@expands
 def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     total = _reduce("mean", "add", x, axis, float32, keepdims)
     return multiply(total, total.size / x.size, _or_own(dtype, x))
 
 
+@expands
 def var(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
     """``keepdims`` is documented as ignored: the reduced axes always stay."""
     deviations = subtract(x, mean(x, axis, float32, keepdims=True), float32)
     return mean(square(deviations), axis, _or_own(dtype, x), keepdims=True)
 
 
+@expands
 def softmax(x: NkiTensor, axis: Any = -1, dtype: Any = None) -> NkiTensor:
     largest = _reduce("softmax", "maximum", x, axis, float32, keepdims=True)
     powers = exp(subtract(x, largest, float32))
     return multiply(powers, reciprocal(sum(powers, axis, keepdims=True)), _or_own(dtype, x))
 
 
+@expands
 def rms_norm(
     x: NkiTensor,
     w: NkiTensor,

@@ -8,6 +8,7 @@ from pytest_nki.emulator.api.language.layout import as_dtype
 from pytest_nki.emulator.api.language.results import result_like, tensor_argument
 from pytest_nki.emulator.api.tensor import NkiTensor
 from pytest_nki.emulator.isa import lanes, random_numbers
+from pytest_nki.emulator.machine.expansions import expands
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, Value, write
 from pytest_nki.emulator.rules.engines import check_not_packed
@@ -16,6 +17,7 @@ from pytest_nki.emulator.rules.operands import check_tiles
 __all__ = ["dropout", "random_seed", "where"]
 
 
+@expands
 def where(condition: NkiTensor, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
     tiles = {name: each for name, each in (("x", x), ("y", y)) if isinstance(each, NkiTensor)}
     if dtype is None and tiles:

@@ -14,6 +14,7 @@ from pytest_nki.emulator.isa import elementwise
 from pytest_nki.emulator.isa.activations import activation
 from pytest_nki.emulator.isa.copies import tensor_copy
 from pytest_nki.emulator.isa.elementwise import tensor_scalar
+from pytest_nki.emulator.machine.expansions import expands
 from pytest_nki.emulator.memory.storage import PSUM
 from pytest_nki.emulator.state.run import current_core
 from pytest_nki.emulator.state.versions import (
@@ -74,7 +75,7 @@ def _unary(name: str, issue: Callable[[NkiTensor, NkiTensor], object]) -> _Funct
         return result
 
     function.__name__ = function.__qualname__ = name
-    return stands_for(name)(function) if name in OPERATORS else function
+    return stands_for(name)(expands(function)) if name in OPERATORS else expands(function)
 
 
 def _activation(name: str) -> _Function:

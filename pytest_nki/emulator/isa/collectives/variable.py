@@ -15,8 +15,8 @@ from pytest_nki.emulator.isa.collectives.exchange import (
     lists_in,
     with_marks,
 )
-from pytest_nki.emulator.machine.handles import NkiInstruction
 from pytest_nki.emulator.machine.flows import EFFECT, SOURCE, UNMARKED, Marked
+from pytest_nki.emulator.machine.handles import NkiInstruction
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.meetings import Collective, RankLists
 from pytest_nki.emulator.machine.plans import (
