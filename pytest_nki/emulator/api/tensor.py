@@ -7,7 +7,6 @@ from typing import Any
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.api import debugging
 from pytest_nki.emulator.api.views import indexing, patterns, reshaping
-from pytest_nki.emulator.api.views.indexing import subscripted
 from pytest_nki.emulator.api.views.reshaping import placeholder
 from pytest_nki.emulator.isa.copies import tensor_copy
 from pytest_nki.emulator.isa.dma import dma_copy
@@ -19,7 +18,6 @@ from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules.values import checked_shape, checked_type
 from pytest_nki.emulator.state.findings import refuse
 
-_new = object.__new__
 
 
 class NkiTensor(View):
@@ -63,50 +61,7 @@ class NkiTensor(View):
         """Undocumented, but AWS's kernel library builds views with it."""
         return patterns.with_layout(self, **changes)
 
-    def __getitem__(self, key: Any) -> "NkiTensor":
-        """Integers and slices that plainly lie inside. ``subscripted`` has all the rules."""
-        form = self.form
-        cut, offset, place = form.cut, self.offset, None
-        try:
-            for part in key if type(key) is tuple else (key,):
-                if type(part) is slice:
-                    found = cut.known.get((part.start, part.stop, part.step))
-                elif type(part) is int:
-                    found = cut.known.get(part)
-                elif part is not ...:
-                    break
-                elif part is key:
-                    return self
-                else:
-                    found = cut.skipping(len(form.shape) + 1 - len(key)), 0
-                cut, shift = found or cut.narrowed(part)
-                offset += shift
-            else:
-                if cut.is_all_colons:
-                    return self
-                array = self.array[key]  # NumPy refuses 8.0 as a bound, which `known` takes for 8.
-                place = offset // form.grain
-                part_form = cut.forms.get(place)
-                if part_form is form:
-                    return self
-                if part_form is not None:
-                    # NumPy drops the axis of every integer, but a tile keeps some.
-                    if cut.has_integer and array.shape != part_form.shape:
-                        array = part_form.array_in(self.storage.memory, offset)
-                    view = _new(type(self))
-                    view.storage = self.storage
-                    view.form = part_form
-                    view.offset = offset
-                    view.dynamic = None
-                    view.array = array
-                    return view
-        except (IndexError, TypeError):  # An index lies outside, or the view has no array.
-            pass
-        __tracebackhide__ = True
-        view = subscripted(self, key)
-        if place is not None:
-            cut.forms[place] = view.form
-        return view
+    __getitem__ = indexing.subscript
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Stands for the instruction that would copy or fill."""

@@ -64,7 +64,7 @@ def _softplus(x: Array) -> Any:
 
 def _gated(x: Array, gate: Array) -> Array:
     """x * gate, where a closed gate beats an infinite x: these functions accept infinities."""
-    if np.ndim(gate) and gate.item(gate.argmin()) > 0:
+    if gate.item(gate.argmin()) > 0:
         return x * gate
     return np.where(gate == 0, gate, x * gate)
 

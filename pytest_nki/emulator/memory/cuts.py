@@ -39,10 +39,10 @@ class Cut:
             kind, start, stop, step = "integer", part, part + 1, None
         else:
             key = start, stop, step = part.start, part.stop, part.step
-            kind = "colon" if start is None and stop is None else "slice"
+            kind = "colon" if start is stop is step is None else "slice"
             start = 0 if start is None else index(start)
             stop = size if stop is None else index(stop)
-        if step is not None or not 0 <= start < stop <= size:
+        if not (0 <= start < stop <= size and (step is None or index(step) == 1)):
             raise IndexError
         if len(_remembering) >= _MOST_REMEMBERED:
             while _remembering:

@@ -59,10 +59,12 @@ def check_range(function: Operator, values: Array, undefined: Undefined = None) 
     """Zeros and infinities pass: padding is full of them, and they have exact answers."""
     lowest, highest = VALID_MAGNITUDES[function.name]
     # On a small tile, `argmin` takes a third of the time of `min`.
-    least, most = values.item(values.argmin()), values.item(values.argmax())
-    if (least >= lowest or lowest == 0) and least >= -highest and most <= highest:
+    magnitudes, least = values, values.item(values.argmin())
+    if not least >= 0:
+        magnitudes = np.abs(values)
+        least = magnitudes.item(magnitudes.argmin())
+    if lowest <= least and magnitudes.item(magnitudes.argmax()) <= highest:
         return
-    magnitudes = np.abs(values)
     too_small = (magnitudes < lowest) & (magnitudes > 0)
     outside = too_small | (magnitudes > highest * _RANGE_MARGIN) & (magnitudes < math.inf)
     if undefined is not None:

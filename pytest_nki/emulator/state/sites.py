@@ -19,7 +19,7 @@ class Site:
         self.code = code
         self.offset = offset  # of the call, in the bytecode
         self.request: Any = None  # the last tile that was allocated here, already checked
-        # The labels of the tiles that a function of nki.language last made here, and their requests.
+        # The labels of the tiles that an `nl` function last made here, and their requests.
         self.requested: object = None
         self.requests: Sequence[Any] = ()
 

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from pytest_nki.emulator.api.views.indexing import subscripted
+from pytest_nki.emulator.api.views.indexing import by_the_rules
 from pytest_nki.emulator.state.findings import Stop
 from pytest_nki.emulator.state.run import current_core
 from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
@@ -325,7 +325,7 @@ def random_key(rng, shape):
 
 @pytest.mark.parametrize("buffer", [nl.sbuf, nl.shared_hbm])
 def test_a_repeated_subscript_gives_what_the_rules_give(buffer):
-    """``tensor[key]`` remembers forms, and ``subscripted`` never does."""
+    """``tensor[key]`` remembers forms, and ``by_the_rules`` never does."""
 
     def outcome(subscript, tensor, key):
         findings = current_core().run.findings
@@ -342,7 +342,7 @@ def test_a_repeated_subscript_gives_what_the_rules_give(buffer):
         nisa.dma_copy(tensor, x)
         for _ in range(3000):
             key = random_key(rng, x.shape)
-            expected = outcome(subscripted, tensor, key)
+            expected = outcome(by_the_rules, tensor, key)
             if outcome(operator.getitem, tensor, key) != expected:
                 differing.append(key)
             legal.append(not expected[1])

@@ -17,6 +17,7 @@ from pytest_nki.emulator.rules.values import whole_number
 from pytest_nki.emulator.state.findings import refuse, rule, rule_or_refusal
 from pytest_nki.emulator.state.versions import refused_in
 
+_new = object.__new__
 _ALL = slice(None)
 _ADD_OR_SKIP_AXES = frozenset({type(None), type(...)})
 
@@ -37,7 +38,53 @@ def ds(start: Any, size: int) -> slice | DynamicSlice:
     return slice(start, start + size)
 
 
-def subscripted(tensor: V, key: Any) -> V:
+def subscript(self: V, key: Any) -> V:
+    """Integers and slices that plainly lie inside. ``by_the_rules`` has all the rules."""
+    if key is ...:
+        return self
+    form = self.form
+    cut, offset, place = form.cut, self.offset, None
+    try:
+        for part in key if type(key) is tuple else (key,):
+            if type(part) is slice:
+                found = cut.known.get((part.start, part.stop, part.step))
+            elif type(part) is int:
+                found = cut.known.get(part)
+            elif part is ...:
+                found = cut.skipping(len(form.shape) + 1 - len(key)), 0
+            else:
+                break
+            cut, shift = found or cut.narrowed(part)
+            offset += shift
+        else:
+            if cut.is_all_colons:
+                return self
+            array = self.array[key]  # NumPy refuses 8.0 as a bound, which `known` takes for 8.
+            place = offset // form.grain
+            part_form = cut.forms.get(place)
+            if part_form is form:
+                return self
+            if part_form is not None:
+                # NumPy drops the axis of every integer, but a tile keeps some.
+                if cut.has_integer and array.shape != part_form.shape:
+                    array = part_form.array_in(self.storage.memory, offset)
+                view = _new(type(self))
+                view.storage = self.storage
+                view.form = part_form
+                view.offset = offset
+                view.dynamic = None
+                view.array = array
+                return view
+    except (IndexError, TypeError):  # An index lies outside, or the view has no array.
+        pass
+    __tracebackhide__ = True
+    view = by_the_rules(self, key)
+    if place is not None:
+        cut.forms[place] = view.form
+    return view
+
+
+def by_the_rules(tensor: V, key: Any) -> V:
     __tracebackhide__ = True
     parts: Sequence[Any] = key if type(key) is tuple else (key,)
     sizes, steps = tensor.shape, tensor.strides
@@ -110,14 +157,14 @@ def slice_dim(self: V, dim: int, start: int, end: int, step: int = 1) -> V:
         refuse("tile-shape", f"the step of slice must be 1 or more, but it is {step}")
     if start < 0 or end < 0:
         refuse("static-oob", _outside(self, axis, f"the slice {start}:{end}"))
-    return subscripted(self, (*[_ALL] * axis, slice(start, end, step)))
+    return subscript(self, (*[_ALL] * axis, slice(start, end, step)))
 
 
 def select(self: V, dim: int, index: Any) -> V:
     axis = checked_axis(self, dim, "select")
     if not is_runtime_value(index) and index < 0:
         refuse("static-oob", _outside(self, axis, f"index {index}"))
-    return subscripted(self, (*[_ALL] * axis, index))
+    return subscript(self, (*[_ALL] * axis, index))
 
 
 def spelled_out(owner: Any, key: Any) -> list[Any]:
