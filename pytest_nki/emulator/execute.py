@@ -17,6 +17,7 @@ from pytest_nki.emulator.api.arguments import Arguments, Input, restore
 from pytest_nki.emulator.api.launch_rules import check_launch
 from pytest_nki.emulator.api.results import as_arrays, returned_tensors
 from pytest_nki.emulator.api.tensor import NkiTensor
+from pytest_nki.emulator.machine.allocator import forget_tiles
 from pytest_nki.emulator.machine.exceptions import diagnose, trim_traceback
 from pytest_nki.emulator.machine.executor import plans_for
 from pytest_nki.emulator.machine.meetings import Meetings
@@ -200,6 +201,7 @@ class _Rank:
                 overlap.abandon(core)
             core.observers = ()
             core.drop_parts()
+        forget_tiles(run)
         run.drop_parts()
         run.cores.clear()
 

@@ -11,13 +11,12 @@ from pytest_nki.emulator.api.views.reshaping import placeholder
 from pytest_nki.emulator.isa.copies import tensor_copy
 from pytest_nki.emulator.isa.dma import dma_copy
 from pytest_nki.emulator.isa.memset import memset
-from pytest_nki.emulator.machine.allocator import whole_form
+from pytest_nki.emulator.memory.forms import whole_form
 from pytest_nki.emulator.memory.layout import Shape, row_major
 from pytest_nki.emulator.memory.storage import ON_CHIP, SBUF, Label, MemoryRegion, Storage
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules.values import checked_shape, checked_type
 from pytest_nki.emulator.state.findings import refuse
-
 
 
 class NkiTensor(View):

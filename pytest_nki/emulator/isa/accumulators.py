@@ -12,7 +12,7 @@ from pytest_nki.emulator.arithmetic.operators import Operator
 from pytest_nki.emulator.dtypes import float32
 from pytest_nki.emulator.enums import reduce_cmd
 from pytest_nki.emulator.isa.lanes import check_integer_results, combine, reshaped
-from pytest_nki.emulator.machine.allocator import registered, whole_form
+from pytest_nki.emulator.machine.allocator import registered
 from pytest_nki.emulator.machine.flows import EFFECT, ELEMENTWISE, INSPECT, MOVE, Reduce
 from pytest_nki.emulator.machine.plans import (
     ABSENT,
@@ -24,6 +24,7 @@ from pytest_nki.emulator.machine.plans import (
     step,
     write,
 )
+from pytest_nki.emulator.memory.forms import whole_form
 from pytest_nki.emulator.memory.storage import PARTITIONS, SBUF, Label
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.rules.operands import check_member

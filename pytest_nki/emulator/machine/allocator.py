@@ -1,36 +1,30 @@
 """New storages, each with the checks that must watch it."""
 
-from collections import Counter
+from collections import Counter, deque
 from math import prod
+from sys import getrefcount
 from typing import Any
 
 from numpy import empty
 
 from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.dtypes import NkiType
-from pytest_nki.emulator.memory.forms import Form, form_of, home_of
-from pytest_nki.emulator.memory.layout import row_major
+from pytest_nki.emulator.memory.forms import whole_form
 from pytest_nki.emulator.memory.storage import SHARED_HBM, Label, Storage
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.sanitizers import capacity, loop_edges, nans, overlap, races, scratch
 from pytest_nki.emulator.sanitizers.definedness import UNWRITTEN
-from pytest_nki.emulator.state.run import Core
+from pytest_nki.emulator.state.run import RECENT_CALLS, Core, Run
 from pytest_nki.emulator.state.sites import Site
 
 _new = object.__new__
+_LARGEST_REUSED_BYTES = 2**14
 
 
 class TileRequest:
     """A checked request for a tile. A loop makes the same one again and again."""
 
-    __slots__ = (
-        "after_write",
-        "form",
-        "label",
-        "on_access",
-        "placed_forms",
-        "row_bytes",
-    )
+    __slots__ = ("after_write", "form", "label", "made", "on_access", "row_bytes")
 
     def __init__(self, core: Core, label: Label) -> None:
         self.label = label
@@ -38,7 +32,9 @@ class TileRequest:
         self.form = whole_form(label)
         self.on_access = capacity.check_tile(core, label)
         self.after_write = nans.watchers(core, label)
-        self.placed_forms: dict[int, Form] = {}  # by first partition
+        is_small = self.form.layout.nbytes <= _LARGEST_REUSED_BYTES
+        # Its latest tiles, the oldest first. The last few calls keep theirs in use.
+        self.made: deque[Any] = deque(maxlen=RECENT_CALLS + 2 if is_small else 0)
 
 
 class _SharedTensors:
@@ -49,49 +45,59 @@ class _SharedTensors:
         self.waiting: dict[object, tuple[View, int]] = {}
 
 
-def whole_form(label: Label, placed_at: int | None = None) -> Form:
-    home = home_of(label.buffer, label.shape[0], label.row_bytes, placed_at)
-    return form_of(home, 0, label.shape, row_major(label.shape), label.dtype)
-
-
 def new_tile(core: Core, request: TileRequest) -> Any:
-    """It sets every field itself, since that is much quicker than calling the classes."""
-    form, labels = request.form, core.run.labels
-    tile = _new(core.tensor_type)
-    tile.storage = storage = _new(Storage)
-    tile.array = storage.memory = empty(form.shape, form.numpy_dtype)
-    tile.form = form
-    tile.offset = storage.started = 0
-    tile.dynamic = storage.last_write = None
-    storage.label = label = request.label
+    """Making a small tile costs more than computing it, so one that nothing refers to is reused.
+
+    The references that are left are the deque's, the tile's, the storage's and `getrefcount`'s.
+    """
+    made, labels = request.made, core.run.labels
+    if (
+        made
+        and getrefcount(made[0]) == 2
+        and getrefcount((tile := made[0]).storage) == 2
+        and getrefcount(tile.array) == 3
+    ):
+        made.rotate(-1)
+        storage = tile.storage
+    else:
+        form = request.form
+        tile = _new(core.tensor_type)
+        tile.storage = storage = _new(Storage)
+        tile.array = storage.memory = empty(form.shape, form.numpy_dtype)
+        tile.form, tile.offset, tile.dynamic = form, 0, None
+        storage.label = request.label
+        made.append(tile)
     storage.slot = len(labels)
     storage.undefined = UNWRITTEN
+    storage.started = 0
+    storage.last_write = None
     storage.stale = True
     storage.before_read = storage.before_write = request.on_access
     storage.after_write = request.after_write
     if core.is_attended and core.dynamic_loops:
         loop_edges.watch_new_tile(core, storage)
-    labels.append(label)
+    labels.append(request.label)
     core.allocated_bytes += request.row_bytes
     return tile
 
 
 def placed_tile(core: Core, request: TileRequest, address: tuple[int, int]) -> Any:
     run, label = core.run, request.label
-    storage = overlap.placed_storage(core, label, request.form, len(run.labels), address)
-    if storage is None:
+    slot = len(run.labels)
+    tile = overlap.placed(core, label, request.form, slot, address)
+    if tile is None:
         return new_tile(core, request)
     run.labels.append(label)
-    run.addresses[storage.slot] = address
+    run.addresses[slot] = address
     if request.after_write:
-        storage.after_write += request.after_write
-    form = request.placed_forms.get(address[0])
-    if form is None:
-        form = request.placed_forms[address[0]] = whole_form(label, address[0])
-    tile = _new(core.tensor_type)
-    tile.array, tile.storage, tile.form = storage.memory, storage, form
-    tile.offset, tile.dynamic = 0, None
+        tile.storage.after_write += request.after_write
     return tile
+
+
+def forget_tiles(run: Run) -> None:
+    """The launch is over. Its tiles go now, and not at some later collection of cycles."""
+    for site in run.sites.values():
+        site.request, site.requested, site.requests = None, None, ()
 
 
 def in_hbm(core: Core, label: Label) -> Any:

@@ -10,12 +10,12 @@ from copy import copy
 from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
-from pytest_nki.emulator.machine.allocator import TileRequest, new_tile, whole_form
+from pytest_nki.emulator.machine.allocator import TileRequest, new_tile
 from pytest_nki.emulator.machine.executor import remember
 from pytest_nki.emulator.machine.instruction import keyed
 from pytest_nki.emulator.machine.plans import Plan, holds_operand
 from pytest_nki.emulator.machine.routines import Routine
-from pytest_nki.emulator.memory.forms import Form
+from pytest_nki.emulator.memory.forms import Form, whole_form
 from pytest_nki.emulator.memory.storage import ON_CHIP, Label
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.run import Call, Core

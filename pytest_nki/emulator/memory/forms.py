@@ -14,8 +14,8 @@ from numpy import ndarray
 from pytest_nki.core.dtypes import Array, DType
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.memory.cuts import Cut
-from pytest_nki.emulator.memory.layout import Shape, is_dense, layout_of
-from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, PSUM_BANK_BYTES, MemoryRegion
+from pytest_nki.emulator.memory.layout import Shape, is_dense, layout_of, row_major
+from pytest_nki.emulator.memory.storage import ON_CHIP, PSUM, PSUM_BANK_BYTES, Label, MemoryRegion
 
 _MOST_FORMS = 2**15
 
@@ -141,6 +141,11 @@ def form_of(
         start_byte = place * home.grain if home.buffer in ON_CHIP else 0
         form = _forms[key] = Form(home, start_byte, shape, strides, dtype, dynamic, index)
     return form
+
+
+def whole_form(label: Label, placed_at: int | None = None) -> Form:
+    home = home_of(label.buffer, label.shape[0], label.row_bytes, placed_at)
+    return form_of(home, 0, label.shape, row_major(label.shape), label.dtype)
 
 
 def _of_form(name: str) -> Any:

@@ -31,7 +31,7 @@ from pytest_nki.emulator.memory.areas import (
     union,
     unpacked,
 )
-from pytest_nki.emulator.memory.forms import Form
+from pytest_nki.emulator.memory.forms import Form, whole_form
 from pytest_nki.emulator.memory.shadow import MARK, marked, marks_of
 from pytest_nki.emulator.memory.storage import (
     PARTITIONS,
@@ -49,36 +49,47 @@ from pytest_nki.emulator.state.findings import report, rule
 from pytest_nki.emulator.state.run import Core
 from pytest_nki.emulator.state.sites import Site
 
+_new = object.__new__
 _BUCKET_BYTES = 2048
 _MOST_SHARED_BYTES = 2**27
 
 Place = tuple[int, int, int, int]  # the first partition and byte, and how many of each
+# The tiles that own some bytes, under each range of columns that they reach into.
+_Owners = defaultdict[int, dict["_PlacedTile", None]]
 
 
 class _Spot:
     """A place in a buffer, and the array of the tiles that lie exactly there."""
 
-    def __init__(self, place: Place) -> None:
-        _, byte, partitions, row_bytes = self.place = place
+    def __init__(self, place: Place, owners: _Owners) -> None:
+        self.partition, self.byte, partitions, row_bytes = self.place = place
+        self.end = self.byte + row_bytes
         self.memory = np.zeros((partitions, row_bytes), np.uint8)
         self.whole = rectangle(partitions, row_bytes)
-        self.buckets = range(byte // _BUCKET_BYTES, (byte + row_bytes - 1) // _BUCKET_BYTES + 1)
+        self.owners = owners
+        self.buckets = [owners[each] for each in _buckets(self.byte, self.end)]
         self.latest: _PlacedTile | None = None  # the tile that was written here last
+
+
+def _buckets(start: int, end: int) -> range:
+    return range(start // _BUCKET_BYTES, (end - 1) // _BUCKET_BYTES + 1)
+
+
+_Found = tuple[_Spot, Array, Form]  # for tiles of one form at one address
 
 
 class _Buffer:
     def __init__(self) -> None:
-        # The tiles that own some bytes, under each range of columns that they reach into.
-        self.owners: defaultdict[int, dict[_PlacedTile, None]] = defaultdict(dict)
+        self.owners: _Owners = defaultdict(dict)
         self.columns_used: set[tuple[int, int]] = set()
         self.spots: dict[Place, _Spot] = {}
-        self.arrays: dict[tuple[Form, tuple[int, int]], tuple[_Spot, Array]] = {}  # by address
+        self.arrays: dict[tuple[Form, tuple[int, int]], _Found] = {}  # by address
         self._spot_bytes = 0
 
     def new_spot(self, place: Place) -> _Spot:
         if self._spot_bytes > _MOST_SHARED_BYTES:
             self.forget_spots()
-        spot = _Spot(place)
+        spot = _Spot(place, self.owners)
         self._spot_bytes += spot.memory.nbytes
         self.columns_used.add((place[1], place[1] + place[3]))
         return spot
@@ -102,14 +113,10 @@ class _PlacedTile:
     """Its areas count partitions and bytes from its own first."""
 
     __slots__ = (
-        "_byte",
-        "_end",
         "_is_alias",
         "_label",
         "_lost",
         "_owned",
-        "_owners",
-        "_partition",
         "_slot",
         "_spot",
         "_unwatched",
@@ -117,13 +124,10 @@ class _PlacedTile:
         "_writes",
     )
 
-    def __init__(self, buffer: _Buffer, label: Label, spot: _Spot, slot: int) -> None:
+    def __init__(self, label: Label, spot: _Spot, slot: int) -> None:
         self._slot = slot
-        self._owners = buffer.owners
         self._label = label
         self._spot = spot
-        self._partition, self._byte, _, row_bytes = spot.place
-        self._end = self._byte + row_bytes
         self._whole = spot.whole
         self._owned: Area = ()
         self._lost: Area = ()
@@ -162,7 +166,7 @@ class _PlacedTile:
         else:
             self._owned = area
             for bucket in spot.buckets:
-                self._owners[bucket][self] = None
+                bucket[self] = None
         if self._lost:
             self._lost = difference(self._lost, area)
         if self._owned is self._whole:
@@ -196,19 +200,20 @@ class _PlacedTile:
 
     def _rivals(self, area: Area) -> "dict[_PlacedTile, None]":
         """The other tiles that may own bytes of the area."""
-        start, end = self._byte, self._end
+        start, end = self._spot.byte, self._spot.end
         if area is not self._whole:
             columns = reduce(or_, [columns for _, columns in area])
             start, end = start + lowest_bit(columns), start + columns.bit_length()
         return {
             other: None
-            for bucket in range(start // _BUCKET_BYTES, (end - 1) // _BUCKET_BYTES + 1)
-            for other in self._owners[bucket]
-            if other._byte < end and start < other._end and other is not self
+            for bucket in _buckets(start, end)
+            for other in self._spot.owners[bucket]
+            if other._spot.byte < end and start < other._spot.end and other is not self
         }
 
     def _as_own(self, other: "_PlacedTile", area: Area) -> Area:
-        return shifted(area, other._partition - self._partition, other._byte - self._byte)
+        mine, theirs = self._spot, other._spot
+        return shifted(area, theirs.partition - mine.partition, theirs.byte - mine.byte)
 
     def watch_again(self) -> None:
         if (storage := self._unwatched) is not None:
@@ -220,7 +225,7 @@ class _PlacedTile:
         if area is self._whole or covers(area, self._owned):
             taken, self._owned = self._owned, ()
             for bucket in self._spot.buckets:
-                del self._owners[bucket][self]
+                del bucket[self]
         elif taken := intersection(self._owned, area):
             self._owned = difference(self._owned, taken)
         self._lost = union(self._lost, taken) if self._lost else taken
@@ -233,9 +238,10 @@ class _PlacedTile:
     def _indices_in_both(self, other: "_PlacedTile", area: Area) -> Iterator[tuple[Any, Any]]:
         """For each rectangle of the area, its bytes in the other's memory and in this tile's."""
         partitions, row_bytes = self._spot.memory.shape
+        down = self._spot.partition - other._spot.partition
+        right = self._spot.byte - other._spot.byte
         for rows, columns in area:
             mine = np.ix_(unpacked(rows, partitions), unpacked(columns, row_bytes))
-            down, right = self._partition - other._partition, self._byte - other._byte
             yield (mine[0] + down, mine[1] + right), mine
 
     def _adopt(self, view: View, selector: Any, held_by: "dict[_PlacedTile, Area]") -> None:
@@ -290,35 +296,40 @@ def _described(place: Place) -> str:
     return f"partitions {partition}:{partition + partitions}, bytes {byte}:{byte + row_bytes}"
 
 
-def placed_storage(
+def placed(
     core: Core, label: Label, form: Form, slot: int, address: tuple[int, int]
-) -> Storage | None:
-    """The storage of a tile at ``(partition, byte)``, or None if it cannot be there."""
-    buffer = core.part(_Buffers)[label.buffer]
+) -> View | None:
+    """A tile at ``(partition, byte)``, or None if it cannot be there."""
+    buffer = core.part(_Buffers)[form.buffer]
     found = buffer.arrays.get((form, address)) or _new_array(core, buffer, label, form, address)
     if found is None:
         return None
-    spot, array = found
-    tile = _PlacedTile(buffer, label, spot, slot)
-    storage = Storage(label, slot, array, UNWRITTEN)
+    view: View = _new(core.tensor_type)
+    spot, view.array, view.form = found
+    view.offset, view.dynamic = 0, None
+    # Python calls a method much faster than it calls a class.
+    storage, tile = _new(Storage), _new(_PlacedTile)
+    storage.__init__(label, slot, view.array, UNWRITTEN)  # type: ignore[misc]
+    tile.__init__(label, spot, slot)  # type: ignore[misc]
     storage.before_read = (tile.before_read,)
     storage.after_write = (tile.after_write,)
-    return storage
+    view.storage = storage
+    return view
 
 
 def _new_array(
     core: Core, buffer: _Buffer, label: Label, form: Form, address: tuple[int, int]
-) -> tuple[_Spot, Array] | None:
+) -> _Found | None:
     place = (*address, label.shape[0], label.row_bytes)
-    spot = buffer.spots.get(place)
+    spot, placed_form = buffer.spots.get(place), whole_form(label, address[0])
     if spot is None:
         if not _fits(core, label, place):
             return None
         spot = buffer.new_spot(place)
         if not _is_aligned(label, *address):  # It is not kept, so that each use is reported.
-            return spot, form.array_in(spot.memory, 0)
+            return spot, form.array_in(spot.memory, 0), placed_form
         buffer.spots[place] = spot
-    found = buffer.arrays[form, address] = spot, form.array_in(spot.memory, 0)
+    found = buffer.arrays[form, address] = spot, form.array_in(spot.memory, 0), placed_form
     return found
 
 
@@ -333,7 +344,8 @@ def abandon(core: Core) -> None:
     for buffer in core.part(_Buffers).values():
         for tile in chain.from_iterable(buffer.owners.values()):
             tile.watch_again()  # Only then does it let go of its storage.
-        buffer.owners.clear()
+        for bucket in buffer.owners.values():
+            bucket.clear()
         buffer.forget_spots()
 
 

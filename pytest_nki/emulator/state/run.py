@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from pytest_nki.core.diagnostic import Diagnostic
 from pytest_nki.core.dtypes import Array
@@ -41,7 +41,8 @@ class _Extensible:
         """This object's one instance of ``kind``, made on first use: an accumulator, a check."""
         if kind not in self._parts:
             self._parts[kind] = kind()
-        return cast(T, self._parts[kind])
+        part: T = self._parts[kind]
+        return part
 
     def share(self, kind: Callable[[], T], instance: T) -> None:
         """Make ``part(kind)`` give this instance, so that several owners can share it."""

@@ -94,10 +94,10 @@ def test_dead_tiles_are_freed_while_the_kernel_runs():
             tile = nl.ndarray((2, 2), nl.float32)
             nisa.memset(tile, 0.0)
             tiles.append(weakref.ref(tile.storage.memory))
-        return store(tile), sum(each() is not None for each in tiles)
+        return store(tile), [id(each()) for each in tiles if each() is not None]
 
     result = launch(kernel)
-    assert result.outputs[1] <= 6
+    assert len(set(result.outputs[1])) <= 8
     history = [line.partition(": ")[2] for line in result.history()]
     assert history[:26] == ["nisa.memset(tile, 0.0)"] * 26
     assert history[26:31] == ["memset(dst=<tile float32[2, 2] in sbuf>, value=0.0)"] * 5

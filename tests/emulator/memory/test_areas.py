@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 from pytest_nki.emulator.dtypes import float16, float32, uint8
-from pytest_nki.emulator.machine.allocator import whole_form
 from pytest_nki.emulator.memory import areas
+from pytest_nki.emulator.memory.forms import whole_form
 from pytest_nki.emulator.memory.layout import flat_addresses
 from pytest_nki.emulator.memory.shadow import MARK, marked, marks_of
 from pytest_nki.emulator.memory.storage import SBUF, Label, Storage

@@ -15,11 +15,10 @@ from pytest_nki.core.dtypes import Array
 from pytest_nki.emulator.analysis.tracing.recipes import Operation, Recipe, copying
 from pytest_nki.emulator.analysis.tracing.tape import Place, Tape
 from pytest_nki.emulator.arithmetic.exchanges import reduced
-from pytest_nki.emulator.machine.allocator import whole_form
 from pytest_nki.emulator.machine.flows import MOVE, READ, WRITE, Reduce
 from pytest_nki.emulator.machine.meetings import Collective, Delivery
 from pytest_nki.emulator.machine.plans import Value
-from pytest_nki.emulator.memory.forms import form_of
+from pytest_nki.emulator.memory.forms import form_of, whole_form
 from pytest_nki.emulator.memory.layout import row_major
 from pytest_nki.emulator.memory.storage import PRIVATE_HBM, Label
 from pytest_nki.emulator.state.run import Core

@@ -21,11 +21,10 @@ from pytest_nki.emulator.analysis.tracing.recipes import Recipe, copying
 from pytest_nki.emulator.analysis.tracing.recording import Recording
 from pytest_nki.emulator.analysis.tracing.tape import Bits, Event, Place, Tape
 from pytest_nki.emulator.api.arguments import Arguments
-from pytest_nki.emulator.machine.allocator import whole_form
 from pytest_nki.emulator.machine.flows import EFFECT
 from pytest_nki.emulator.machine.meetings import Collective
 from pytest_nki.emulator.machine.plans import Plan, Value
-from pytest_nki.emulator.memory.forms import form_of
+from pytest_nki.emulator.memory.forms import form_of, whole_form
 from pytest_nki.emulator.memory.registers import Register
 from pytest_nki.emulator.memory.storage import SBUF, Label, Storage
 from pytest_nki.emulator.memory.view import View

@@ -16,8 +16,8 @@ from pytest_nki.emulator.analysis.tracing.non_finite import first_non_finite
 from pytest_nki.emulator.analysis.tracing.playback import Playback, values_written
 from pytest_nki.emulator.analysis.tracing.provenance import feeders
 from pytest_nki.emulator.analysis.tracing.tape import Place, Tape
-from pytest_nki.emulator.machine.allocator import whole_form
 from pytest_nki.emulator.machine.plans import Value
+from pytest_nki.emulator.memory.forms import whole_form
 
 _UNLIMITED = Budget()
 _VARIANTS_AT_ONCE = 6
