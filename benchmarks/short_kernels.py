@@ -60,7 +60,8 @@ OTHERS = [
         "{into} = 0.25; {into} = np.maximum({d}, {a})",
     ),
     Step(
-        "nisa.tensor_reduce(column, nl.add, {a}, 1); nisa.tensor_scalar({d}, {a}, nl.minimum, column)",
+        "nisa.tensor_reduce(column, nl.add, {a}, 1); "
+        "nisa.tensor_scalar({d}, {a}, nl.minimum, column)",
         "nl.minimum({a}, column := nl.sum({a}, 1, keepdims=True))",
         "column[:, 0] = np.add.reduce({a}, -1); {into} = np.minimum({a}, column)",
     ),
@@ -98,7 +99,9 @@ def source_of(seed: int) -> str:
     steps.insert(rng.randint(0, len(steps)), rng.choice(ACTIVATIONS))
     subscript, columns = SUBSCRIPTS[seed % len(SUBSCRIPTS)], rng.choice(COLUMNS)
     tiles = [f"t{number}{subscript or ''}" for number in range(len(steps) + 1)]
-    load = Step(f"nisa.dma_copy({{d}}, x{columns})", f"nl.load(x{columns})", f"{{into}} = x{columns}")
+    load = Step(
+        f"nisa.dma_copy({{d}}, x{columns})", f"nl.load(x{columns})", f"{{into}} = x{columns}"
+    )
     kernel, by_hand = [], []
     for number, step in enumerate([load, *steps]):
         names = {"d": tiles[number], "a": tiles[number - 1], "b": rng.choice(tiles[: number or 1])}

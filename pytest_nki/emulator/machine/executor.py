@@ -82,10 +82,10 @@ def _new_routine(core: Core, key: Hashable, call: Call) -> Routine:
     finally:
         core.draft = None
     plan.constants.append(None)
-    plan.perform = routine_of(plan, is_counted=bool(instruction.engine))
+    plan.perform = routine = routine_of(plan, is_counted=bool(instruction.engine))
     if plan.is_reusable:
-        remember(core, key, plan.perform)
-    return plan.perform
+        remember(core, key, routine)
+    return routine
 
 
 def _check_flags(instruction: Instruction, arguments: list[Any]) -> None:

@@ -248,6 +248,6 @@ INSPECT = Inspect()
 EFFECT = Inspect()  # it must happen even where the arithmetic is skipped
 UNMARKED = Unmarked()
 SOURCE = Source()
-# The executor tells these two by identity. They stand for memory, not for arithmetic.
+# A routine tells these two by identity. They stand for memory, not for arithmetic.
 READ = Flow()
 WRITE = Flow()

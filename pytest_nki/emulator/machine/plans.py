@@ -1,7 +1,7 @@
 """Plans: what an instruction does with operands of given forms.
 
 An instruction's definition is run once for each signature. It checks the rules, and lists its
-steps with the functions here. The executor then carries out those steps on every call.
+steps with the functions here. Its routine then carries out those steps on every call.
 """
 
 from collections.abc import Callable
@@ -18,10 +18,10 @@ from pytest_nki.emulator.memory.registers import RunTimeValue
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.run import current_core
 
-# The place of something in the list that the executor fills: the call's arguments, and then a
-# constant or a result for each step.
+# The place of something among a routine's values: the call's arguments, and then a constant or a
+# result for each step.
 Value = NewType("Value", int)
-ABSENT = Value(-1)  # the list ends with None
+ABSENT = Value(-1)  # the values end with None
 
 # Its flow and function, its result, and its inputs: the first, the second and any others.
 # A read has a view and a mask for inputs. A write has a view, the values and a mask.
@@ -32,7 +32,7 @@ Step = tuple[Flow, Any, Value, Value, Value, tuple[Value, ...]]
 class Plan:
     name: str
     engine: str  # empty: it is no instruction on a device
-    parameters: int  # how many arguments come before `constants` in the executor's list
+    parameters: int  # how many arguments come before `constants` among the values
     constants: list[Any] = field(default_factory=list)  # None in the place of each result
     steps: list[Step] = field(default_factory=list)
     reads: list[Form] = field(default_factory=list)

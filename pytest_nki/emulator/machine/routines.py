@@ -4,16 +4,16 @@ On a small tile a Python call costs as much as the arithmetic, so the function c
 where that has something to do. ``reciprocal`` into a whole tile becomes this, in which ``v`` is a
 value, ``m`` its marks of garbage and ``s`` its storage:
 
-    v0 = arguments[0]
-    v1 = arguments[1]
+    ...  # the instruction begins
+    v0 = call[2]
+    v1 = call[3]
     s1 = v1.storage
-    triples = core.triples
-    triples += (v1.form, s1.slot, v1.offset)
+    triples += (logged, BEGINS, site, v1.form, s1.slot, v1.offset)
     v3 = v1.array
     m3 = checked_read(core, v1, None) if s1.undefined or s1.before_read else None
     s0 = v0.storage
-    if m3 is None and not (s0.before_write or core.dynamic_loops or core.observers):
-        f1(v3, out=v0.array)
+    if m3 is None and not (s0.before_write or core.is_attended):
+        v4 = f1(v3, out=v0.array)
         ...  # the write is logged and noted
     else:
         v4, m4 = (f1(v3), None) if m3 is None else forward(flow1, f1, (v3,), (m3,))
@@ -56,9 +56,8 @@ _CONTINUE = """\
 site = call[0]
 triples = core.triples
 is_late = next(core.log.sites_backwards(), None) is not site"""
+_CONCLUDE = "return conclude(core, plan, [*call[2:], {values}], {returned})"
 _END = """\
-if core.is_attended{or_returns}:
-    return conclude(core, plan, [*call[2:], {values}], {returned})
 core.engine = ""
 return HANDLE"""
 
@@ -235,15 +234,12 @@ def _compiled(
     head, entry = _BEGIN.format(engine=engine), f"logged, {BEGINS}, site"
     if engine is None:
         head, entry = _CONTINUE, f"plan, {BEGINS} if is_late else {CONTINUES}, site"
+    conclude = _CONCLUDE.format(values=", ".join(seen[parameters:]), returned=names[returns])
     body = [
         head,
         *(f"v{place} = call[{place + 2}]" for place in range(parameters) if place in used),
         *_Writer(outline, names).lines(entry),
-        _END.format(
-            or_returns="" if returns == ABSENT else " or True",
-            values=", ".join(seen[parameters:]),
-            returned=names[returns],
-        ),
+        _if(["core.is_attended"] if returns == ABSENT else [], conclude, _END),
     ]
     bound = [
         *names[parameters:-1],

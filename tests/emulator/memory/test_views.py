@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pytest_nki.emulator.api.views.indexing import by_the_rules
+from pytest_nki.emulator.memory import cuts
 from pytest_nki.emulator.state.findings import Stop
 from pytest_nki.emulator.state.run import current_core
 from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
@@ -352,3 +353,15 @@ def test_a_repeated_subscript_gives_what_the_rules_give(buffer):
     assert differing == []
     assert len(legal) == 3000
     assert sum(legal) > 500
+
+
+def test_subscripts_stay_right_when_too_many_are_remembered(monkeypatch):
+    monkeypatch.setattr(cuts, "_MOST_REMEMBERED", 3)
+
+    def kernel(x):
+        views = [x[1:, start : start + 2] for _ in range(2) for start in range(7)]
+        assert len(cuts._remembering) <= 3
+        return [copied_out(each) for each in views]
+
+    x = numbered(3, 9)
+    np.testing.assert_array_equal(run(kernel, x), [x[1:, at : at + 2] for at in range(7)] * 2)

@@ -38,7 +38,7 @@ _READ, _WRITTEN = False, True
 
 
 class _Instruction:
-    """What the executor has told of one core's current instruction."""
+    """What is known so far of one core's current instruction."""
 
     def __init__(self) -> None:
         self.located: dict[tuple[int, bool], Place | None] = {}  # by the identity of the operand
