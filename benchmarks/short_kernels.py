@@ -66,6 +66,11 @@ OTHERS = [
         "column[:, 0] = np.add.reduce({a}, -1); {into} = np.minimum({a}, column)",
     ),
     Step(
+        "nisa.tensor_copy({d}.reshape((128, 2, 4)), {a}.reshape((128, 2, 4)))",
+        "nl.copy({a}.reshape((128, 2, 4))).reshape((128, 8))",
+        "{d}.reshape((128, 2, 4))[...] = {a}.reshape((128, 2, 4))",
+    ),
+    Step(
         "p = nl.ndarray((128, 8), nl.float32, nl.psum); nisa.nc_matmul(p, weights, {a}); "
         "nisa.tensor_copy({d}, p)",
         "nl.copy(nl.matmul(weights, {a}, transpose_x=True))",
@@ -74,7 +79,13 @@ OTHERS = [
 ]
 # How every tile is written as an operand. None: the kernel uses nki.language instead.
 SUBSCRIPTS = ["", "", "[...]", "[:, :]", "[0:128, 0:8]", None]
-COLUMNS = ["[:, i : i + 8]", "[0:128, i : i + 8]"]
+# How the kernel, and the loop by hand, take a tile's columns of a tensor in HBM.
+COLUMNS = [
+    ("[:, i : i + 8]", "[:, i : i + 8]"),
+    ("[0:128, i : i + 8]", "[0:128, i : i + 8]"),
+    ("[:, nl.ds(i, 8)]", "[:, i : i + 8]"),
+    (".ap(pattern=[[3200, 128], [1, 8]], offset=i)", "[0:128, i : i + 8]"),
+]
 
 _SOURCE = """
 def kernel(x):
@@ -97,10 +108,10 @@ def source_of(seed: int) -> str:
     rng = random.Random(seed)
     steps = rng.choices(OTHERS, k=rng.randint(0, 3))
     steps.insert(rng.randint(0, len(steps)), rng.choice(ACTIVATIONS))
-    subscript, columns = SUBSCRIPTS[seed % len(SUBSCRIPTS)], rng.choice(COLUMNS)
+    subscript, (columns, sliced) = SUBSCRIPTS[seed % len(SUBSCRIPTS)], rng.choice(COLUMNS)
     tiles = [f"t{number}{subscript or ''}" for number in range(len(steps) + 1)]
     load = Step(
-        f"nisa.dma_copy({{d}}, x{columns})", f"nl.load(x{columns})", f"{{into}} = x{columns}"
+        f"nisa.dma_copy({{d}}, x{columns})", f"nl.load(x{columns})", f"{{into}} = x{sliced}"
     )
     kernel, by_hand = [], []
     for number, step in enumerate([load, *steps]):
@@ -114,7 +125,7 @@ def source_of(seed: int) -> str:
         by_hand.append(step.by_hand.format(into=f"t{number}{subscript or '[...]'}", **names))
     store = "nl.store" if subscript is None else "nisa.dma_copy"
     kernel.append(f"{store}(out{columns}, {tiles[-1]})")
-    by_hand.append(f"out{columns} = {tiles[-1]}")
+    by_hand.append(f"out{sliced} = {tiles[-1]}")
     return _SOURCE.format(kernel="\n        ".join(kernel), by_hand="\n        ".join(by_hand))
 
 

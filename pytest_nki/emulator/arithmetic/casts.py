@@ -7,6 +7,7 @@ floating-point warnings are the caller's to silence; a launch does so once.
 from functools import cache
 
 import numpy as np
+from numpy import empty, ndarray
 
 from pytest_nki.core.dtypes import Array, DType
 
@@ -34,12 +35,13 @@ def _widened_bfloat16(values: Array) -> Array:
 
     Each is stored as 32 bits, two bytes late, so its zeros become the lower half of the next.
     """
-    if values.ndim != 2 or not values.strides[0] > values.strides[1] > 0:
+    shape, strides = values.shape, values.strides
+    if len(shape) != 2 or not strides[0] > strides[1] == 2:
         return values.astype(FLOAT32)  # It keeps the order in memory, which orders later sums.
-    room = np.empty(values.size + 1, _UINT32)
+    room = empty(values.size + 1, _UINT32)
     room[0] = 0
-    np.ndarray(values.shape, _UINT32, room, 2)[...] = values.view(_UINT16)
-    return np.ndarray(values.shape, FLOAT32, room)
+    ndarray(shape, _UINT32, room, 2)[...] = values.view(_UINT16)
+    return ndarray(shape, FLOAT32, room)
 
 
 def from_float32(values: Array, dtype: DType) -> Array:

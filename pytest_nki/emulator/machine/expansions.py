@@ -41,7 +41,7 @@ __tracebackhide__ = True
 
 def expands(function: _Function) -> _Function:
     """Declare that a function depends only on its tensors' forms, its options and the target."""
-    return cast(_Function, keyed(function, function, _unexpanded))
+    return cast(_Function, keyed(function, function, _unexpanded, heeds_name=True))
 
 
 def _unexpanded(core: Core, key: Hashable, call: Call) -> Routine:

@@ -32,7 +32,7 @@ def call({parameters}):
     _core = _core_if_running() or _current_core()
 {find_site}
     try:
-        _key = (_owner, {key})
+        _key = {key}
     except (AttributeError, TypeError):
         _key = None
     _call = (_site, _owner, {arguments})
@@ -76,8 +76,12 @@ def keyed(
     owner: object,
     planned: Callable[[Core, Hashable, Call], Routine],
     find_site: str = _AT_CALLER,
+    heeds_name: bool = False,
 ) -> Any:
-    """A function that runs the table's routine for its call, or else the one from ``planned``."""
+    """A function that runs the table's routine for its call, or else the one from ``planned``.
+
+    Names seldom repeat, so ``name`` is no part of a key. If it matters, a named call has no key.
+    """
     parameters = tuple(inspect.signature(definition).parameters.values())
     namespace: dict[str, Any] = {
         "__name__": definition.__module__,
@@ -91,10 +95,12 @@ def keyed(
         "_planned": planned,
         **{f"_default_{each.name}": each.default for each in parameters},
     }
+    keyed_by = [each for each in parameters if each.name != "name"]
+    key = f"(_owner, {_key_for(keyed_by)})"
     source = _CALLABLE.format(
         parameters=", ".join(_declared(parameters)),
         find_site=find_site,
-        key=_key_for([each for each in parameters if each.name != "name"]),
+        key=f"None if name else {key}" if heeds_name and len(keyed_by) < len(parameters) else key,
         arguments=", ".join(each.name for each in parameters),
     )
     exec(_compiled(source), namespace)
@@ -148,14 +154,14 @@ def key_of(value: Any) -> Any:
         return (float, value) if value else repr(value)  # 0.0 == -0.0
     if kind in _OWN_KEYS:
         return value
+    if kind is NkiType:
+        return kind, value.name
+    if kind is tuple or kind is list:
+        return kind, *(value if _OWN_KEYS.issuperset(map(type, value)) else map(key_of, value))
     if isinstance(value, View):
         return value.form
     if value is None or isinstance(value, _KEYED_BY_VALUE):
         return kind, value
-    if kind is NkiType:
-        return kind, value.name
-    if kind is tuple or kind is list:
-        return kind, *map(key_of, value)
     if isinstance(value, RunTimeValue):
         return kind
     if hasattr(kind, "plan_key"):

@@ -12,7 +12,8 @@ value, ``m`` its marks of garbage and ``s`` its storage:
     v3 = v1.array
     m3 = checked_read(core, v1, None) if s1.undefined or s1.before_read else None
     s0 = v0.storage
-    if m3 is None and not (s0.before_write or core.is_attended):
+    if m3 is None and not core.is_attended:
+        ...  # the watchers of s0, if it has any
         v4 = f1(v3, out=v0.array)
         ...  # the write is logged and noted
     else:
@@ -61,14 +62,18 @@ _END = """\
 core.engine = ""
 return HANDLE"""
 
-# What `store` does once it has assigned defined values.
+# What `store` does with defined values that fit.
 _NOTE_WHOLE = """\
 {storage}.stale = False
 {storage}.undefined = {storage}.started = 0"""
 _NOTE_PART = """\
 if {storage}.undefined:
     {storage}.undefined = marked({storage}.undefined, {view}, None, 0)"""
-_NOTE_WRITE = """\
+_WRITE = """\
+if {storage}.before_write:
+    for watch in {storage}.before_write:
+        watch(core, {view}, None)
+{assign}
 triples += ({view}.form, -{storage}.slot, {view}.offset)
 {marks}
 {storage}.last_write = site
@@ -197,11 +202,11 @@ class _Writer:
         if kind == "write":
             return general
         # An observer may want an input that `out=` would overwrite.
-        hindrances = f"{storage}.before_write or core.is_attended"
+        hindrances = "core.is_attended"
         if kind == "part":
             hindrances += f" or {storage}.stale or {storage}.started"
         marks = (_NOTE_PART if kind == "part" else _NOTE_WHOLE).format(view=view, storage=storage)
-        write = f"{assign}\n{_NOTE_WRITE.format(view=view, storage=storage, marks=marks)}"
+        write = _WRITE.format(view=view, storage=storage, assign=assign, marks=marks)
         conditions.append(f"not ({hindrances})")
         return f"{storage} = {view}.storage\n{_if(conditions, write, general)}"
 

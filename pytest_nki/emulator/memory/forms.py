@@ -78,6 +78,7 @@ class Form:
         )
         self.grain = home.grain // dtype.itemsize if home.grain % dtype.itemsize == 0 else 1
         self.cut = Cut(tuple(zip(shape, strides, strict=True)))
+        self.derived: dict[object, Any] = {}  # what view methods made of it: see api.views
 
     def array_in(self, memory: Array, offset: int) -> Array:
         start = offset * self.itemsize

@@ -59,6 +59,16 @@ class View(Formed):
             view.array = form.array_in(storage.memory, offset)
         return view
 
+    def in_form(self: V, form: Form, offset: int) -> V:
+        """What ``derive`` gives, for a plain view whose form is known already."""
+        view = _new(type(self))
+        view.storage = storage = self.storage
+        view.form = form
+        view.offset = offset
+        view.dynamic = None
+        view.array = form.array_in(storage.memory, offset)
+        return view
+
     def __repr__(self) -> str:
         variable = self.storage.label.variable
         name = f"{variable} " if variable else ""

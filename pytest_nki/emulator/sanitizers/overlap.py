@@ -51,7 +51,7 @@ from pytest_nki.emulator.state.sites import Site
 
 _new = object.__new__
 _BUCKET_BYTES = 2048
-_MOST_SHARED_BYTES = 2**27
+_MOST_SHARED_BYTES = 2**25  # the largest SBUF: only places that overlap can exceed it
 
 Place = tuple[int, int, int, int]  # the first partition and byte, and how many of each
 # The tiles that own some bytes, under each range of columns that they reach into.

@@ -1,7 +1,6 @@
 """Values that an engine cannot compute with: ``integer-precision``, and an activation's range."""
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -19,7 +18,6 @@ _EXACT_INTEGERS = (
 )
 # Range reduction in float32 overshoots a bound slightly, where the fit is still good.
 _RANGE_MARGIN = 1.001
-_SMALL = 4096
 
 
 def check_fit_float32(integers: Array, undefined: Undefined = None) -> None:
@@ -59,12 +57,13 @@ def warn_of_rounding(exact: int, rounded: int) -> None:
 
 def check_range(function: Operator, values: Array, undefined: Undefined = None) -> None:
     """Zeros and infinities pass: padding is full of them, and they have exact answers."""
-    # On a small tile, NumPy's `min` and `max` would take several times as long as the function.
-    if values.size <= _SMALL and values.tobytes()[3::4].translate(_doubtful(function)).isascii():
-        return
     lowest, highest = VALID_MAGNITUDES[function.name]
-    magnitudes = np.abs(values)
-    if lowest <= magnitudes.min() and magnitudes.max() <= highest:
+    # On a small tile, `argmin` takes a third of the time of `min`.
+    magnitudes, least = values, values.item(values.argmin())
+    if not least >= 0:
+        magnitudes = np.abs(values)
+        least = magnitudes.item(magnitudes.argmin())
+    if lowest <= least and magnitudes.item(magnitudes.argmax()) <= highest:
         return
     too_small = (magnitudes < lowest) & (magnitudes > 0)
     outside = too_small | (magnitudes > highest * _RANGE_MARGIN) & (magnitudes < math.inf)
@@ -77,15 +76,6 @@ def check_range(function: Operator, values: Array, undefined: Undefined = None) 
             f"it takes magnitudes from {lowest:.6g} to {highest:.6g}",
             "bring the input into that range first",
         )
-
-
-@cache
-def _doubtful(function: Operator) -> bytes:
-    """For each top byte of a float32: 0xFF unless every number that has it lies in the range."""
-    lowest, highest = VALID_MAGNITUDES[function.name]
-    least = np.arange(256, dtype=np.uint32) << 24
-    smallest, largest = (np.abs(each.view(np.float32)) for each in (least, least | 0xFFFFFF))
-    return np.where((lowest <= smallest) & (largest <= highest), 0, 0xFF).astype(np.uint8).tobytes()
 
 
 def _warn_of_value(exact: int, rounded: int) -> None:

@@ -12,6 +12,7 @@ from pytest_nki.emulator.isa import lanes
 from pytest_nki.emulator.isa.lanes import write_floats
 from pytest_nki.emulator.isa.memset import memset
 from pytest_nki.emulator.isa.random_numbers import uniform
+from pytest_nki.emulator.machine.expansions import expands
 from pytest_nki.emulator.machine.flows import UNMARKED
 from pytest_nki.emulator.machine.instruction import instruction
 from pytest_nki.emulator.machine.plans import Operand, count_dma, read, step, write
@@ -23,6 +24,7 @@ from pytest_nki.emulator.state.run import current_core
 __all__ = ["full", "ones", "rand", "shared_identity_matrix", "zeros", "zeros_like"]
 
 
+@expands
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
     tensor = ndarray(shape, dtype, buffer, name)
     if tensor.dtype.is_integer and isinstance(fill_value, float) and fill_value.is_integer():
@@ -42,14 +44,17 @@ def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = SBUF, name: str 
     return tensor
 
 
+@expands
 def zeros(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
     return full(shape, 0, dtype, buffer, name)
 
 
+@expands
 def ones(shape: Any, dtype: Any, buffer: Any = SBUF, name: str = "") -> NkiTensor:
     return full(shape, 1, dtype, buffer, name)
 
 
+@expands
 def zeros_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = "") -> NkiTensor:
     shape = tensor_argument("zeros_like", x).shape
     return zeros(shape, x.dtype if dtype is None else dtype, buffer or SBUF, name)

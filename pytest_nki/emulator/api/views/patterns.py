@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pytest_nki.core.releases import RUN_TIME_PATTERNS
+from pytest_nki.emulator.api.views.remembered import spelling_of, spells
 from pytest_nki.emulator.api.views.reshaping import checked_axis, is_contiguous, unusable
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.addressing import (
@@ -35,6 +36,12 @@ def ap(
     dtype: object = None,
 ) -> V:
     __tracebackhide__ = True
+    spelling = None
+    if scalar_offset is vector_offset is dtype is None and (offset is None or type(offset) is int):
+        spelling, start = spelling_of(pattern), self.offset + (offset or 0)
+        known = self.form.derived.get(spelling)
+        if known is not None and start in known[1] and self.array is not None:
+            return self.in_form(known[0], start)
     shape, strides = _parsed(pattern)
     form, start = self.form, self.offset
     new_type = form.dtype if dtype is None else checked_type(dtype)
@@ -49,6 +56,7 @@ def ap(
             shape, strides = (*shape, 1), (*strides, 1)
         row = form.home.row_bytes // form.itemsize
         if strides[0] != row and shape[0] > 1 and new_type is form.dtype:
+            spelling = None  # A finding must be reported at every use.
             strides = _with_partition_step(self, strides, row)
     dynamic: Addressing | None = None
     if scalar_offset is not None or vector_offset is not None:
@@ -62,7 +70,10 @@ def ap(
             if axis != 0:
                 rule("tile-shape", f"vector_offset needs indirect_dim=0, but it is {axis}")
             dynamic = VectorOffset.checked(self, vector_offset, shape[0], step, limit)
-    return _bounded(self, start, shape, strides, new_type, dynamic)
+    view = _bounded(self, start, shape, strides, new_type, dynamic)
+    if view.array is not None and (spelling in form.derived or spells(spelling, pattern)):
+        form.derived[spelling] = view.form, _offsets_of_its_form(view)
+    return view
 
 
 def with_layout(
@@ -196,6 +207,16 @@ def _bounded(
             )
             break
     return tensor.derive(offset, shape, strides, dtype, None)
+
+
+def _offsets_of_its_form(view: View) -> range:
+    """Where a view with this pattern lies inside its storage, and has the same form."""
+    form = view.form
+    if form.grain == 1:
+        return range(view.offset, view.offset + 1)
+    row = form.home.row_bytes // form.itemsize
+    _, low, high = _reaches(form.shape, form.strides, row if form.on_chip else None)[-1]
+    return range(form.partition * row - low, (form.partition + 1) * row - high)
 
 
 @lru_cache(maxsize=4096)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NoReturn
 
+from pytest_nki.emulator.api.views.remembered import remembered
 from pytest_nki.emulator.memory.layout import Shape, reshaped_strides, row_major
 from pytest_nki.emulator.memory.storage import Label, Storage
 from pytest_nki.emulator.memory.view import V, View
@@ -71,6 +72,7 @@ def is_contiguous(self: View) -> bool:
     return all(size == 1 or stride == dense for size, stride, dense in list(layout)[first:])
 
 
+@remembered
 def permute(self: V, dims: Sequence[int]) -> V:
     if sorted(dims) != list(range(len(self.shape))):
         _impossible(self, "permute", f"{tuple(dims)} is not an order of its dimensions")
@@ -80,6 +82,7 @@ def permute(self: V, dims: Sequence[int]) -> V:
     return relaid(self, [self.shape[axis] for axis in dims], [self.strides[axis] for axis in dims])
 
 
+@remembered
 def broadcast(self: V, dim: int, size: int) -> V:
     axis = checked_axis(self, dim, "broadcast")
     _check_movable(self, axis, "broadcast")
@@ -88,6 +91,7 @@ def broadcast(self: V, dim: int, size: int) -> V:
     return _replace_axes(self, axis, axis + 1, checked_shape(size), (0,))
 
 
+@remembered
 def expand_dim(self: V, dim: int) -> V:
     axis = checked_axis(self, dim, "expand_dim", extra=1)
     _check_movable(self, axis, "expand_dim")
@@ -95,6 +99,7 @@ def expand_dim(self: V, dim: int) -> V:
     return _replace_axes(self, axis, axis, (1,), (stride,))
 
 
+@remembered
 def squeeze_dim(self: V, dim: int) -> V:
     axis = checked_axis(self, dim, "squeeze_dim")
     _check_movable(self, axis, "squeeze_dim")
@@ -105,6 +110,7 @@ def squeeze_dim(self: V, dim: int) -> V:
     return _replace_axes(self, axis, axis + 1, (), ())
 
 
+@remembered
 def reshape_dim(self: V, dim: int, shape: Sequence[int]) -> V:
     axis = checked_axis(self, dim, "reshape_dim")
     sizes = _inferred(self, shape, self.shape[axis], "reshape_dim")
@@ -114,6 +120,7 @@ def reshape_dim(self: V, dim: int, shape: Sequence[int]) -> V:
     return _replace_axes(self, axis, axis + 1, sizes, strides)
 
 
+@remembered
 def flatten_dims(self: V, start_dim: int, end_dim: int) -> V:
     first = checked_axis(self, start_dim, "flatten_dims")
     end = checked_axis(self, end_dim, "flatten_dims") + 1
@@ -127,6 +134,7 @@ def flatten_dims(self: V, start_dim: int, end_dim: int) -> V:
     return _replace_axes(self, first, end, size, stride)
 
 
+@remembered
 def reshape(self: V, shape: Sequence[int]) -> V:
     sizes = _inferred(self, shape, self.size, "reshape")
     if sizes == self.shape:
@@ -148,6 +156,7 @@ def reshape(self: V, shape: Sequence[int]) -> V:
     return relaid(self, sizes, self.strides[:kept] + strides)
 
 
+@remembered
 def rearrange(
     self: V,
     src_pattern: Sequence[Any],
