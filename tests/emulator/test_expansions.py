@@ -110,3 +110,22 @@ def test_the_history_has_each_instruction_of_a_repeated_call():
 
     names = [line.split(": ")[1].split("(")[0] for line in launch(kernel, X).history()]
     assert names == ["dma_copy", *["nc_matmul", "tensor_copy"] * 2, "memset"]
+
+
+def test_each_filled_tile_has_its_own_value():
+    def kernel():
+        tiles = [nl.full((4, 8), value, nl.float32) for value in (0.0, -0.0, 2.0, 0.0)]
+        nisa.memset(tiles[0], 5.0)
+        return [store(tile) for tile in tiles]
+
+    firsts = [each[0, 0] for each in run(kernel)]
+    assert firsts == [5, 0, 2, 0]
+    assert np.signbit(firsts).tolist() == [False, True, False, False]
+
+
+def test_a_filled_tile_keeps_the_name_that_it_is_given():
+    def kernel():
+        tiles = [nl.zeros((4, 8), nl.float32, name=name) for name in ("", "first", "second")]
+        return tiles[2][:, 9]
+
+    assert "second" in failure(kernel).message

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from pytest_nki.emulator.sanitizers import overlap
 from tests.emulator.support import failure, launch, line_of, nisa, nl, run, store
 
 
@@ -87,6 +88,21 @@ def test_two_accumulators_in_one_psum_bank():
 
     np.testing.assert_array_equal(run(kernel, 1), np.full((2, 4, 4), 8))
     assert failure(kernel, 0).code == "overlapping-tiles"
+
+
+def test_tiles_in_one_place_still_meet_once_its_array_is_forgotten(monkeypatch):
+    monkeypatch.setattr(overlap, "_MOST_SHARED_BYTES", 0)
+
+    def kernel():
+        first = nl.ndarray((32, 4), nl.int32, address=(0, 0))
+        nisa.memset(first, 1)
+        nl.ndarray((32, 4), nl.int32, address=(0, 64))
+        second = nl.ndarray((32, 4), nl.int32, address=(0, 0))
+        nisa.memset(second[:, 2:], 2)
+        return store(first)
+
+    assert failure(kernel).code == "overlapping-tiles"
+    assert run(kernel, allow=["overlapping-tiles"])[0].tolist() == [1, 1, 2, 2]
 
 
 def test_random_placements_agree_with_an_owner_for_each_byte():
