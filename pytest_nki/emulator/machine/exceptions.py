@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import replace
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from pytest_nki.core.diagnostic import Diagnostic, SourceLine
 from pytest_nki.core.errors import NkiError
-from pytest_nki.core.user_code import is_users_file
+from pytest_nki.core.user_code import is_users_file, package_of
 from pytest_nki.emulator.dtypes import NkiType
 from pytest_nki.emulator.machine.watchdog import TimeUp
 from pytest_nki.emulator.state.findings import caller_notes
@@ -51,11 +51,17 @@ def trim_traceback(error: BaseException) -> list[SourceLine]:
     lines = []
     for entry in reversed(_entries(error)):
         code = entry.tb_frame.f_code
-        if is_users_file(code.co_filename):
+        if is_users_file(code.co_filename) and not _is_generated(entry.tb_frame):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno or 0)
             lines.append(SourceLine.read(code.co_filename, entry.tb_lineno or 0, code.co_name))
     error.__traceback__ = kept
     return lines
+
+
+def _is_generated(frame: FrameType) -> bool:
+    """A method that Python wrote for a dataclass of ours, or a named tuple. It has no file."""
+    owners = ("pytest_nki", "namedtuple_")
+    return frame.f_code.co_filename == "<string>" and package_of(frame).startswith(owners)
 
 
 def _entries(error: BaseException) -> list[TracebackType]:

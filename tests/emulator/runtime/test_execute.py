@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from pytest_nki.core.launch import TensorSpec
+from pytest_nki.emulator.memory.forms import Footprint
 from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
 
 
@@ -133,6 +134,13 @@ def test_an_exception_keeps_its_text_line_and_code(text, code):
     )
     frames = traceback.extract_tb(result.exception.__traceback__)
     assert [frame.name for frame in frames] == ["kernel", "<lambda>", "check"]
+
+
+def test_an_exception_in_a_generated_method_of_ours_is_reported_at_the_kernels_line():
+    def kernel():
+        hash(Footprint([], 0, 0, 0))
+
+    assert line_of(failure(kernel)) == "hash(Footprint([], 0, 0, 0))"
 
 
 def test_a_wrong_call_is_reported_at_the_call():
