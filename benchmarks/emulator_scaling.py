@@ -1,24 +1,14 @@
 """How the emulator's time and memory grow with the size of a kernel."""
 
 import multiprocessing
-import resource
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from benchmarks import emulator_workloads as work
-from benchmarks.harness import Figure, ratio
+from benchmarks.harness import Figure, peak_bytes, ratio
 
 _ALLOWANCE_BYTES = 150 * 10**6
-
-
-def _peak_bytes() -> int:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux, ru_maxrss starts from the peak of the parent process.
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
 
 
 def _share_of_budget(workload: str) -> float:
@@ -30,7 +20,7 @@ def _share_of_budget(workload: str) -> float:
         inputs = [work.random_array((work.ROWS, work.SMALL))]
         output = work.emulate(work.long_kernel, *inputs)
     tensor_bytes: int = sum(each.nbytes for each in (*inputs, output))
-    return _peak_bytes() / (3 * tensor_bytes + _ALLOWANCE_BYTES)
+    return peak_bytes() / (3 * tensor_bytes + _ALLOWANCE_BYTES)
 
 
 def measure() -> Iterator[Figure]:

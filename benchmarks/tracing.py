@@ -1,16 +1,13 @@
 """What a trace of attention over 4,096 tokens costs, beside a plain run."""
 
-import resource
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from benchmarks.attention import attention, attention_inputs
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, cpu_seconds, peak_bytes
 from pytest_nki.backends.caller import Caller
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.backends.runner import Runner
@@ -25,19 +22,13 @@ def _caller() -> Caller:
     return Caller(runner, runner.device(), Path)
 
 
-def _cpu_seconds(work: Callable[[], Any]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
 def _peak_mebibytes() -> float:
     """Of a process that makes two traces, and asks each kind of question."""
     caller, (q, k, v) = _caller(), attention_inputs(*_SHAPE)
     good, other = (trace_of(caller, attention, (q, k, each), {}) for each in (v, v[:, ::-1].copy()))
     answers = good.why((0, -1, 0))[0].values, good.unrounded, good.values("total")
     assert other.first_divergence(good), answers
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return peak_bytes() / 2**20
 
 
 def measure() -> Iterator[Figure]:
@@ -45,8 +36,8 @@ def measure() -> Iterator[Figure]:
     with provided_modules(even_over_sdk=True):
         caller, inputs = _caller(), attention_inputs(*_SHAPE)
         ratios = [
-            _cpu_seconds(lambda: trace_of(caller, attention, inputs, {}))
-            / _cpu_seconds(lambda: caller.launch(attention, inputs, {}))
+            cpu_seconds(lambda: trace_of(caller, attention, inputs, {}))
+            / cpu_seconds(lambda: caller.launch(attention, inputs, {}))
             for _ in range(4)
         ]
     yield Figure(f"{name}, against a plain run", statistics.median(ratios[1:]), 3)
