@@ -15,7 +15,7 @@ from pytest_nki.emulator.machine.executor import remember
 from pytest_nki.emulator.machine.instruction import keyed
 from pytest_nki.emulator.machine.plans import Plan, holds_operand
 from pytest_nki.emulator.machine.routines import Routine
-from pytest_nki.emulator.memory.forms import Form, whole_form
+from pytest_nki.emulator.memory.forms import whole_form
 from pytest_nki.emulator.memory.storage import ON_CHIP, Label
 from pytest_nki.emulator.memory.view import View
 from pytest_nki.emulator.state.run import Call, Core
@@ -122,7 +122,9 @@ class _Expansion:
         if len(sources) != 1 or value.dynamic is not None or value.offset != sources[0][2]:
             raise _NotRepeatable
         name, form, _ = sources[0]
-        return name if value.form is form else f"relaid({name}, {self._constant(value.form)})"
+        if value.form is form:
+            return name
+        return f"{name}.in_form({self._constant(value.form)}, {name}.offset)"
 
     def _constant(self, value: Any) -> str:
         self._constants.append(value)
@@ -138,7 +140,6 @@ def _compiled(lines: tuple[str, ...], constants: int) -> Callable[..., Any]:
         "__tracebackhide__": True,
         "as_written": _as_written,
         "new_tile": new_tile,
-        "relaid": _relaid,
         "request_tiles": _request_tiles,
     }
     exec(compile(source, f"{OWN_FOLDER}<expansion>", "exec"), namespace)
@@ -149,7 +150,3 @@ def _compiled(lines: tuple[str, ...], constants: int) -> Callable[..., Any]:
 def _request_tiles(core: Core, site: Site, labels: list[Label]) -> None:
     site.requests = [TileRequest(core, label._replace(site=site)) for label in labels]
     site.requested = labels
-
-
-def _relaid(tensor: View, form: Form) -> View:
-    return tensor.derive(tensor.offset, form.shape, form.strides, form.dtype, None)

@@ -44,29 +44,23 @@ class View(Formed):
         dynamic: "Addressing | None",
     ) -> V:
         """Another view of the same storage. The caller has checked its bounds."""
-        view = _new(type(self))
-        view.storage = storage = self.storage
-        view.offset = offset
-        view.dynamic = dynamic
-        view.array = None
         home = self.form.home
-        if dynamic is not None:
-            index = getattr(dynamic.chosen_by, "form", None)
-            view.form = form_of(home, offset, shape, strides, dtype, type(dynamic), index)
-            return view
-        view.form = form = form_of(home, offset, shape, strides, dtype)
-        if storage.slot:
-            view.array = form.array_in(storage.memory, offset)
+        if dynamic is None:
+            return self.in_form(form_of(home, offset, shape, strides, dtype), offset)
+        index = getattr(dynamic.chosen_by, "form", None)
+        view = _new(type(self))
+        view.storage, view.offset, view.dynamic, view.array = self.storage, offset, dynamic, None
+        view.form = form_of(home, offset, shape, strides, dtype, type(dynamic), index)
         return view
 
     def in_form(self: V, form: Form, offset: int) -> V:
-        """What ``derive`` gives, for a plain view whose form is known already."""
+        """A plain view of the same storage, for a caller that knows its form already."""
         view = _new(type(self))
         view.storage = storage = self.storage
         view.form = form
         view.offset = offset
         view.dynamic = None
-        view.array = form.array_in(storage.memory, offset)
+        view.array = form.array_in(storage.memory, offset) if storage.slot else None
         return view
 
     def __repr__(self) -> str:
