@@ -1,13 +1,12 @@
 """What a trace of attention over 4,096 tokens costs, beside a plain run."""
 
-import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.attention import attention, attention_inputs
-from benchmarks.harness import Figure, cpu_seconds, peak_bytes
+from benchmarks.harness import Figure, cpu_seconds, peak_bytes, ratio
 from pytest_nki.backends.caller import Caller
 from pytest_nki.backends.import_hook import provided_modules
 from pytest_nki.backends.runner import Runner
@@ -35,12 +34,13 @@ def measure() -> Iterator[Figure]:
     name = "a trace of attention over 4,096 tokens"
     with provided_modules(even_over_sdk=True):
         caller, inputs = _caller(), attention_inputs(*_SHAPE)
-        ratios = [
-            cpu_seconds(lambda: trace_of(caller, attention, inputs, {}))
-            / cpu_seconds(lambda: caller.launch(attention, inputs, {}))
-            for _ in range(4)
-        ]
-    yield Figure(f"{name}, against a plain run", statistics.median(ratios[1:]), 3)
+        slowdown = ratio(
+            lambda: trace_of(caller, attention, inputs, {}),
+            lambda: caller.launch(attention, inputs, {}),
+            rounds=3,
+            clock=cpu_seconds,
+        )
+    yield Figure(f"{name}, against a plain run", slowdown, 3)
     peak = subprocess.check_output([sys.executable, "-m", __name__], text=True)
     yield Figure(f"peak memory of {name}, with every question asked", float(peak), 1024, "MiB")
 
