@@ -1,67 +1,60 @@
 """What a subscript does to a form, worked out one axis at a time.
 
-Loops repeat the bounds of each axis far more often than a whole subscript, so each is kept apart.
+A loop moves where a subscript starts, but seldom how much it takes, so only the latter is kept.
 """
 
-from operator import index
-from typing import Any, Literal
-
-_MOST_REMEMBERED = 2**16
-
-_Kind = Literal["colon", "slice", "integer", "ellipsis"]
-
-_remembering: list["Cut"] = []  # once for each entry of its `known`
+from typing import Any
 
 
 class Cut:
-    """The first parts of a subscript, but for where they start."""
+    """The first parts of a subscript, but for where they start. Too many raise IndexError."""
 
-    __slots__ = ("_axes", "_following", "forms", "has_integer", "is_all_colons", "known")
+    __slots__ = (
+        "_axes",
+        "_has_ellipsis",
+        "_skips",
+        "by_count",
+        "entire",
+        "forms",
+        "has_integer",
+        "is_whole",
+        "size",
+        "stride",
+    )
 
     def __init__(self, axes: tuple[tuple[int, int], ...]) -> None:
         self._axes = axes  # the size and stride of those that are left
-        self._following: dict[tuple[_Kind, int], Cut] = {}
-        self.has_integer = False
-        self.is_all_colons = True
-        # The results of `narrowed`, by the integer or by the slice's start, stop and step.
-        self.known: dict[Any, tuple[Cut, int]] = {}
+        self.size, self.stride = axes[0] if axes else (0, 0)
+        self.is_whole = True
+        self.has_integer = self._has_ellipsis = False
+        self.by_count: dict[int | None, Cut] = {}  # the results of `taking`
+        self.entire: Cut | None = None  # that for the whole axis
+        self._skips: dict[int, Cut] = {}
         self.forms: dict[int, Any] = {}  # of a subscript that ends here, by `offset // grain`
 
-    def narrowed(self, part: int | slice) -> tuple["Cut", int]:
-        """The next cut, and how far the view moves.
-
-        Raises IndexError or TypeError unless the part plainly lies inside, and so breaks no rule.
-        """
-        size, stride = self._axes[0]
-        kind: _Kind
-        key: Any = part
-        if isinstance(part, int):
-            kind, start, stop, step = "integer", part, part + 1, None
-        else:
-            key = start, stop, step = part.start, part.stop, part.step
-            kind = "colon" if start is stop is step is None else "slice"
-            start = 0 if start is None else index(start)
-            stop = size if stop is None else index(stop)
-        if not (0 <= start < stop <= size and (step is None or index(step) == 1)):
+    def taking(self, count: int | None) -> "Cut":
+        """The next cut after a slice of so many elements, or with None, after an integer."""
+        if not self._axes:
             raise IndexError
-        if len(_remembering) >= _MOST_REMEMBERED:
-            while _remembering:
-                _remembering.pop().known.clear()
-        _remembering.append(self)
-        self.known[key] = found = self._after(kind, stop - start), start * stride
-        return found
+        following = self._without(1)
+        following.is_whole &= count == self.size
+        following.has_integer |= count is None
+        self.by_count[count] = following
+        self.entire = self.by_count.get(self.size)
+        return following
 
     def skipping(self, axes: int) -> "Cut":
         """The next cut after a ``...`` that stands for so many axes."""
-        if axes < 0:
-            raise IndexError
-        return self._after("ellipsis", axes)
+        if axes not in self._skips:
+            if axes < 0 or self._has_ellipsis:
+                raise IndexError
+            following = self._without(axes)
+            following._has_ellipsis = True
+            self._skips[axes] = following
+        return self._skips[axes]
 
-    def _after(self, kind: _Kind, count: int) -> "Cut":
-        following = self._following.get((kind, count))
-        if following is None:
-            left = self._axes[count if kind == "ellipsis" else 1 :]
-            following = self._following[kind, count] = Cut(left)
-            following.has_integer = self.has_integer or kind == "integer"
-            following.is_all_colons = self.is_all_colons and kind == "colon"
+    def _without(self, axes: int) -> "Cut":
+        following = Cut(self._axes[axes:])
+        following.is_whole, following.has_integer = self.is_whole, self.has_integer
+        following._has_ellipsis = self._has_ellipsis
         return following

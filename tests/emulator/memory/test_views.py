@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from pytest_nki.emulator.api.views.indexing import by_the_rules
-from pytest_nki.emulator.memory import cuts
 from pytest_nki.emulator.state.findings import Stop
 from pytest_nki.emulator.state.run import current_core
 from tests.emulator.support import failure, launch, line_of, load, nisa, nl, run, store
@@ -319,6 +318,7 @@ def random_key(rng, shape):
     def part(size):
         step = rng.choice([None] * 8 + [1, 2])
         others = [rng.randint(-size, size), ..., None, np.int64(0), slice(0, 1.0)]
+        others.append(slice(np.int32(0), np.int64(rng.randint(0, size + 1))))
         return rng.choice([slice(bound(size), bound(size), step)] * 12 + others + others[:1] * 3)
 
     return tuple(part(size) for size in (*shape, 2)[: rng.randint(1, len(shape) + 1)])
@@ -355,13 +355,19 @@ def test_a_repeated_subscript_gives_what_the_rules_give(buffer):
     assert sum(legal) > 500
 
 
-def test_subscripts_stay_right_when_too_many_are_remembered(monkeypatch):
-    monkeypatch.setattr(cuts, "_MOST_REMEMBERED", 3)
-
+@pytest.mark.parametrize(
+    ("key", "code"),
+    [
+        (np.s_[0:3.0, 0:9], "kernel-exception"),
+        (np.s_[0.0:3, :], "kernel-exception"),
+        (np.s_[:, 0:9:1.0], "kernel-exception"),
+        (np.s_[..., ...], "tile-shape"),
+        (np.s_[:, :, 0:0], "tile-shape"),
+    ],
+)
+def test_a_bad_subscript_is_refused_although_it_would_take_the_whole(key, code):
     def kernel(x):
-        views = [x[1:, start : start + 2] for _ in range(2) for start in range(7)]
-        assert len(cuts._remembering) <= 3
-        return [copied_out(each) for each in views]
+        x[0:3, 0:9], x[:, :], x[:, 0:9:1], x[:, ...]
+        return copied_out(x[key])
 
-    x = numbered(3, 9)
-    np.testing.assert_array_equal(run(kernel, x), [x[1:, at : at + 2] for at in range(7)] * 2)
+    assert [each.code for each in launch(kernel, numbered(3, 9)).errors] == [code]

@@ -6,6 +6,7 @@ both report "Out-of-bound access for tensor".
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import index
 from typing import Any
 
 from pytest_nki.core.releases import NO_RUN_TIME_SUBSCRIPT
@@ -19,6 +20,7 @@ from pytest_nki.emulator.state.versions import refused_in
 
 _new = object.__new__
 _ALL = slice(None)
+_ZERO = 0
 _ADD_OR_SKIP_AXES = frozenset({type(None), type(...)})
 
 
@@ -47,23 +49,33 @@ def subscript(self: V, key: Any) -> V:
     try:
         for part in key if type(key) is tuple else (key,):
             if type(part) is slice:
-                found = cut.known.get((part.start, part.stop, part.step))
-            elif type(part) is int:
-                found = cut.known.get(part)
+                if part.step is not None and index(part.step) != 1:
+                    break
+                start, stop = part.start, part.stop
+                # Most slices take all of an axis. Identity is a quick test that no float passes.
+                if (stop is None or stop is cut.size) and (start is None or start is _ZERO):
+                    cut = cut.entire or cut.taking(cut.size)
+                    continue
+                if type(start) is not int or type(stop) is not int:
+                    start = 0 if start is None else index(start)
+                    stop = cut.size if stop is None else index(stop)
+                if start < 0 or stop <= start or stop > cut.size:
+                    break
+                offset += start * cut.stride
+                cut = cut.by_count.get(stop - start) or cut.taking(stop - start)
+            elif type(part) is int and 0 <= part < cut.size:
+                offset += part * cut.stride
+                cut = cut.by_count.get(None) or cut.taking(None)
             elif part is ...:
-                found = cut.skipping(len(form.shape) + 1 - len(key)), 0
+                cut = cut.skipping(len(form.shape) + 1 - len(key))
             else:
                 break
-            cut, shift = found or cut.narrowed(part)
-            offset += shift
         else:
-            if cut.is_all_colons:
+            if cut.is_whole:
                 return self
-            array = self.array[key]  # NumPy refuses 8.0 as a bound, which `known` takes for 8.
+            array = self.array[key]
             place = offset // form.grain
             part_form = cut.forms.get(place)
-            if part_form is form:
-                return self
             if part_form is not None:
                 # NumPy drops the axis of every integer, but a tile keeps some.
                 if cut.has_integer and array.shape != part_form.shape:
@@ -75,7 +87,7 @@ def subscript(self: V, key: Any) -> V:
                 view.dynamic = None
                 view.array = array
                 return view
-    except (IndexError, TypeError):  # An index lies outside, or the view has no array.
+    except (IndexError, TypeError):  # A bound is no integer, or the view has no array.
         pass
     __tracebackhide__ = True
     view = by_the_rules(self, key)
