@@ -1,6 +1,5 @@
 """Activation functions, with their scaling before and their reduction after."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ from pytest_nki.emulator.rules.engines import (
 )
 from pytest_nki.emulator.rules.operands import check_dtype, check_member
 from pytest_nki.emulator.rules.operators import operator_among
-from pytest_nki.emulator.sanitizers.precision import check_range
+from pytest_nki.emulator.sanitizers.precision import range_check_for
 from pytest_nki.emulator.state.findings import rule
 from pytest_nki.emulator.state.run import current_core
 from pytest_nki.emulator.state.versions import (
@@ -230,7 +229,7 @@ def _evaluated(dst: Operand, data: Operand, stages: list[Stage], function: Opera
     since = len(draft().steps)
     values = evaluate(source, stages)
     if function.name in VALID_MAGNITUDES and draft().engine != "gpsimd":
-        step(INSPECT, partial(check_range, function), values)
+        step(INSPECT, range_check_for(function), values)
     results = step(ELEMENTWISE, ACTIVATIONS[function.name], values)
     if dst.dtype.is_integer and data.dtype.is_integer and function in _KEEP_INTEGERS:
         lanes.check_integer_results(results, source, since=since)

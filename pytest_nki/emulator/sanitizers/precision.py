@@ -1,6 +1,7 @@
 """Values that an engine cannot compute with: ``integer-precision``, and an activation's range."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -55,16 +56,26 @@ def warn_of_rounding(exact: int, rounded: int) -> None:
     )
 
 
-def check_range(function: Operator, values: Array, undefined: Undefined = None) -> None:
+def range_check_for(function: Operator) -> Callable[..., None]:
+    lowest, highest = VALID_MAGNITUDES[function.name]
+
+    def check(values: Array, undefined: Undefined = None) -> None:
+        # On a small tile, `argmin` of one axis takes a quarter of the time of `min`.
+        magnitudes = values.ravel()
+        least = magnitudes.item(magnitudes.argmin())
+        if not least >= 0.0:
+            magnitudes = np.abs(magnitudes)
+            least = magnitudes.item(magnitudes.argmin())
+        if not (lowest <= least and magnitudes.item(magnitudes.argmax()) <= highest):
+            _warn_of_range(function, values, undefined)
+
+    return check
+
+
+def _warn_of_range(function: Operator, values: Array, undefined: Undefined) -> None:
     """Zeros and infinities pass: padding is full of them, and they have exact answers."""
     lowest, highest = VALID_MAGNITUDES[function.name]
-    # On a small tile, `argmin` takes a third of the time of `min`.
-    magnitudes, least = values, values.item(values.argmin())
-    if not least >= 0:
-        magnitudes = np.abs(values)
-        least = magnitudes.item(magnitudes.argmin())
-    if lowest <= least and magnitudes.item(magnitudes.argmax()) <= highest:
-        return
+    magnitudes = np.abs(values)
     too_small = (magnitudes < lowest) & (magnitudes > 0)
     outside = too_small | (magnitudes > highest * _RANGE_MARGIN) & (magnitudes < math.inf)
     if undefined is not None:

@@ -25,6 +25,8 @@ from pytest_nki.emulator.rules.values import checked_shape, checked_type, whole_
 from pytest_nki.emulator.state.findings import not_emulated, refuse, rule, rule_or_refusal, warn
 from pytest_nki.emulator.state.versions import may_use
 
+_UNKNOWN = None, 0, 0  # no form, at no offset
+
 
 def ap(
     self: V,
@@ -39,9 +41,9 @@ def ap(
     spelling = None
     if scalar_offset is vector_offset is dtype is None and (offset is None or type(offset) is int):
         spelling, start = spelling_of(pattern), self.offset + (offset or 0)
-        known = self.form.derived.get(spelling)
-        if known is not None and start in known[1] and self.array is not None:
-            return self.in_form(known[0], start)
+        known, first, stop = self.form.derived.get(spelling, _UNKNOWN)
+        if first <= start < stop and self.array is not None:
+            return self.in_form(known, start)
     shape, strides = _parsed(pattern)
     form, start = self.form, self.offset
     new_type = form.dtype if dtype is None else checked_type(dtype)
@@ -72,7 +74,7 @@ def ap(
             dynamic = VectorOffset.checked(self, vector_offset, shape[0], step, limit)
     view = _bounded(self, start, shape, strides, new_type, dynamic)
     if view.array is not None and (spelling in form.derived or spells(spelling, pattern)):
-        form.derived[spelling] = view.form, _offsets_of_its_form(view)
+        form.derived[spelling] = view.form, *_offsets_of_its_form(view)
     return view
 
 
@@ -209,14 +211,14 @@ def _bounded(
     return tensor.derive(offset, shape, strides, dtype, None)
 
 
-def _offsets_of_its_form(view: View) -> range:
-    """Where a view with this pattern lies inside its storage, and has the same form."""
+def _offsets_of_its_form(view: View) -> tuple[int, int]:
+    """The start and stop of the offsets at which this pattern lies inside, in the same form."""
     form = view.form
     if form.grain == 1:
-        return range(view.offset, view.offset + 1)
+        return view.offset, view.offset + 1
     row = form.home.row_bytes // form.itemsize
     _, low, high = _reaches(form.shape, form.strides, row if form.on_chip else None)[-1]
-    return range(form.partition * row - low, (form.partition + 1) * row - high)
+    return form.partition * row - low, (form.partition + 1) * row - high
 
 
 @lru_cache(maxsize=4096)

@@ -27,9 +27,11 @@ def spells(spelling: bytes | None, arguments: Any) -> bool:
 def remembered(method: _Method) -> _Method:
     """For a method that keeps the offset, and that raises whenever it breaks a rule."""
 
+    name = method.__name__
+
     @wraps(method)
     def recall(self: View, *args: Any, **kwargs: Any) -> View:
-        arguments = method.__name__, args, kwargs
+        arguments = (name, args, kwargs) if kwargs else (name, args)
         spelling = spelling_of(arguments)
         form = self.form.derived.get(spelling)
         if form is not None and self.array is not None:
