@@ -24,7 +24,7 @@ def first_occupants(run: Run, stream: Stream) -> Array:
     last[stream.slot] = stream.instruction
     first[[0, *run.addresses, *run.never_held]] = -1
 
-    labels, label = distinct(run.labels)
+    labels, label = distinct(np.fromiter(run.labels, object, len(run.labels)))
     kinds: dict[object, int] = {}
     kind = np.array([kinds.setdefault(_kind_of(each), len(kinds)) for each in labels])[label]
     size = np.array([_bytes_taken(each) for each in labels])[label]

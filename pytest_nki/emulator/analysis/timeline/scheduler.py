@@ -20,8 +20,9 @@ def start_times(lane: Array, duration: Array, delay: Array, earlier: Array, late
     count = len(lane)
     unmet_counts = np.bincount(later, minlength=count)
     bounds = np.searchsorted(earlier, np.arange(count + 1)).tolist()
-    lanes, durations, delays = lane.tolist(), duration.tolist(), delay.tolist()
-    successors, unmet = later.tolist(), unmet_counts.tolist()
+    lanes, unmet = lane.tolist(), unmet_counts.tolist()
+    # These are read about once each, so lists of them would cost more than they save.
+    durations, delays, successors = duration.data, delay.data, later.data
     times = [0.0] * count  # when its inputs are ready, and later when it starts
     free_at = [0.0] * (int(lane.max(initial=0)) + 1)
     queues: list[list[int]] = [[] for _ in free_at]

@@ -44,15 +44,14 @@ def read_stream(run: Run) -> Stream:
     for core in run.cores:
         triples += core.log.triples
     count = len(triples) // 3
-    firsts, lasts = triples[0::3], np.fromiter(triples[2::3], object, count)
+    firsts, lasts = (np.fromiter(triples[at::3], object, count) for at in (0, 2))
     numbers = np.fromiter(triples[1::3], np.int64, count)
     cores = np.repeat(range(len(run.cores)), [len(core.log.triples) // 3 for core in run.cores])
     is_header = (numbers == BEGINS) | (numbers == CONTINUES)
     headers, accesses = np.flatnonzero(is_header), np.flatnonzero(~is_header)
 
-    identities = np.fromiter(map(id, firsts), np.int64, count)
-    plans, plan = _distinct(firsts, headers, identities[headers])
-    forms, form = _distinct(firsts, accesses, identities[accesses])
+    plans, plan = distinct(firsts[headers])
+    forms, form = distinct(firsts[accesses])
     prices = [price_of(each, run.launch) for each in plans]
     # A legacy assignment is part of the instruction before it, but a receipt has its own time.
     waits = np.array([each.wait is not None for each in prices], bool)[plan]
@@ -66,7 +65,7 @@ def read_stream(run: Run) -> Stream:
         for place, byte_count in core.log.moved_bytes.items():
             at = owner[first_triple + place]
             moved[at] = byte_count / (prices[price[at]].plan.dma_bytes or 1)
-    sites, site = distinct(lasts[starts].tolist())
+    sites, site = distinct(lasts[starts])
     return Stream(
         prices,
         sites,
@@ -84,14 +83,15 @@ def read_stream(run: Run) -> Stream:
     )
 
 
-def distinct(items: list[Any]) -> tuple[list[Any], Array]:
-    """The different objects in order of appearance, and each item's place among them."""
-    identities = np.fromiter(map(id, items), np.int64, len(items))
-    return _distinct(items, np.arange(len(items)), identities)
-
-
-def _distinct(items: list[Any], places: Array, identities: Array) -> tuple[list[Any], Array]:
-    _, first, inverse = np.unique(identities, return_index=True, return_inverse=True)
+def distinct(objects: Array) -> tuple[list[Any], Array]:
+    """The different objects in order of appearance, and each element's place among them."""
+    # The bytes of an array of objects are their addresses, at a fraction of the cost of `id`.
+    addresses = np.frombuffer(objects.tobytes(), np.intp)
+    ordered = np.sort(addresses)
+    kinds = ordered[np.diff(ordered, prepend=0) != 0]
+    kind = np.searchsorted(kinds, addresses)
+    first = np.full(len(kinds), len(kind))
+    np.minimum.at(first, kind, np.arange(len(kind)))
     # Addresses differ from run to run, and must decide no tie.
     order = np.argsort(first)
-    return [items[at] for at in places[first[order]].tolist()], np.argsort(order)[inverse]
+    return objects[first[order]].tolist(), np.argsort(order)[kind]
