@@ -19,6 +19,7 @@ from pytest_nki.emulator.memory.storage import SHARED_HBM, Label
 from pytest_nki.emulator.sanitizers.capacity import reserve_argument
 from pytest_nki.emulator.state.run import Core
 
+_TENSORS = np.ndarray, NkiTensor
 _saves = itertools.count(1)
 
 
@@ -68,11 +69,11 @@ class Arguments:
     def _converted(self, value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
             return self._tensor(value, name)
-        names = (path for path, _ in named_leaves(value, name))
+        # Only tensors need names, so a value without any, such as a list of ranks, is walked once.
+        names = (path for path, leaf in named_leaves(value, name) if isinstance(leaf, _TENSORS))
 
         def convert(leaf: Any) -> Any:
-            path = next(names)
-            return self._tensor(leaf, path) if isinstance(leaf, np.ndarray | NkiTensor) else leaf
+            return self._tensor(leaf, next(names)) if isinstance(leaf, _TENSORS) else leaf
 
         return map_leaves(value, convert, copy_all=True)
 

@@ -4,6 +4,7 @@ The compiler may reorder instructions that do not depend on one another, so an e
 while one of its instructions is ready. Of several, it takes the first in program order.
 """
 
+from collections.abc import Sequence
 from heapq import heapify, heappop, heappush
 
 import numpy as np
@@ -22,7 +23,9 @@ def start_times(lane: Array, duration: Array, delay: Array, earlier: Array, late
     bounds = np.searchsorted(earlier, np.arange(count + 1)).tolist()
     lanes, unmet = lane.tolist(), unmet_counts.tolist()
     # These are read about once each, so lists of them would cost more than they save.
-    durations, delays, successors = duration.data, delay.data, later.data
+    durations: Sequence[float] = duration.data
+    delays: Sequence[float] = delay.data
+    successors: Sequence[int] = later.data
     times = [0.0] * count  # when its inputs are ready, and later when it starts
     free_at = [0.0] * (int(lane.max(initial=0)) + 1)
     queues: list[list[int]] = [[] for _ in free_at]
