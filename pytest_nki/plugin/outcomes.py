@@ -66,7 +66,7 @@ class PhaseOutcome:
             report.user_properties += _junit_properties(state.record)
         # The set-up's copy lets the controller place a test whose worker then crashes.
         if report.when != "call":
-            report.nki_record = to_plain(state.record)  # type: ignore[attr-defined]
+            report.nki_record = _as_sent(state.record)  # type: ignore[attr-defined]
 
     def _raise_what_was_missed(self) -> None:
         """Give the phase the exception that it would have had, if nothing had hidden it."""
@@ -270,6 +270,11 @@ class PhaseOutcome:
         if self._error is not None and self._error.code == "backend-unavailable":
             problem = self._error.diagnostics[0].message
             report.nki_host_problem = problem  # type: ignore[attr-defined]
+
+
+def _as_sent(record: TestRecord) -> dict[str, object]:
+    """pytest keeps every report, so lists that are empty are left to their defaults."""
+    return {name: to_plain(value) for name, value in vars(record).items() if value != []}
 
 
 def _failures_grouped_in(error: BaseException | None) -> Iterator[BaseException]:

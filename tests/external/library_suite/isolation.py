@@ -138,9 +138,10 @@ class IsolatedCases:
         record = self._reports[-1].nki_record
         outcome = {"error": "failed", "xpassed": "passed"}.get(record["outcome"], record["outcome"])
         result = Result(item.nodeid, outcome, reason=record["reason"])
-        result.launches = len(record["launches"])
+        result.launches = len(record.get("launches", ()))
         if outcome == "failed":
-            errors = [each for each in record["diagnostics"] if each["severity"] == "error"]
+            findings = record.get("diagnostics", ())
+            errors = [each for each in findings if each["severity"] == "error"]
             result.errors = [[each["code"], *_place_of(each)] for each in errors]
             self._keep_report(item, allowed)
         return result
