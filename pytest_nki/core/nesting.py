@@ -7,7 +7,6 @@ from typing import Any
 from pytest_nki.core.errors import NkiSetupError, setup_error
 
 _DEEPEST = 100
-_NUMBERS = frozenset({int, float, bool})  # the leaves of long lists, which skip the other tests
 
 
 def named_leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -50,8 +49,6 @@ def map_leaves(
     """
     if depth > _DEEPEST:
         raise _too_deep()
-    if type(value) in _NUMBERS:
-        return convert(value)
     if isinstance(value, tuple | list):
         items = [map_leaves(item, convert, copy_all, depth + 1) for item in value]
         if not copy_all and all(new is old for new, old in zip(items, value, strict=True)):

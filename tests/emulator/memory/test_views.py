@@ -371,3 +371,11 @@ def test_a_bad_subscript_is_refused_although_it_would_take_the_whole(key, code):
         return copied_out(x[key])
 
     assert [each.code for each in launch(kernel, numbered(3, 9)).errors] == [code]
+
+
+def test_slices_of_one_size_each_pick_their_own_elements():
+    def kernel(x):
+        return [copied_out(x[1:, start : start + 2]) for _ in range(2) for start in range(7)]
+
+    x = numbered(3, 9)
+    np.testing.assert_array_equal(run(kernel, x), [x[1:, at : at + 2] for at in range(7)] * 2)

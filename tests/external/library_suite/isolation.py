@@ -14,6 +14,8 @@ import pytest
 
 from pytest_nki.core.codes import WAIVABLE_CODES
 from pytest_nki.core.files import replacing, safe_name
+from pytest_nki.core.plain_data import from_plain
+from pytest_nki.core.records import TestRecord
 from pytest_nki.plugin.usage import DEVICE_NAME
 from tests.external.library_suite.results import Result, append_result
 
@@ -135,14 +137,13 @@ class IsolatedCases:
         item.stash[DEVICE_NAME] = item.config.option.platform_target = device
         item.add_marker(pytest.mark.nki_options(allow=allowed))
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-        record = self._reports[-1].nki_record
-        outcome = {"error": "failed", "xpassed": "passed"}.get(record["outcome"], record["outcome"])
-        result = Result(item.nodeid, outcome, reason=record["reason"])
-        result.launches = len(record.get("launches", ()))
+        record = from_plain(TestRecord, self._reports[-1].nki_record)
+        outcome = {"error": "failed", "xpassed": "passed"}.get(record.outcome, record.outcome)
+        result = Result(item.nodeid, outcome, reason=record.reason)
+        result.launches = len(record.launches)
         if outcome == "failed":
-            findings = record.get("diagnostics", ())
-            errors = [each for each in findings if each["severity"] == "error"]
-            result.errors = [[each["code"], *_place_of(each)] for each in errors]
+            errors = [each for each in record.diagnostics if each.severity == "error"]
+            result.errors = [[each.code, *_place_of(each)] for each in errors]
             self._keep_report(item, allowed)
         return result
 
@@ -156,5 +157,5 @@ class IsolatedCases:
 
 
 def _place_of(diagnostic):
-    where = diagnostic.get("location")
-    return (Path(where["path"]).name, where["line"]) if where else ("", 0)
+    where = diagnostic.location
+    return (Path(where.path).name, where.line) if where else ("", 0)

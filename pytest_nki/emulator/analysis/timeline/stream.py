@@ -87,6 +87,7 @@ def distinct(objects: Array) -> tuple[list[Any], Array]:
     """The different objects in order of appearance, and each element's place among them."""
     # The bytes of an array of objects are their addresses, at a fraction of the cost of `id`.
     addresses = np.frombuffer(objects.tobytes(), np.intp)
+    # `np.unique` gives the same, but takes four times as long to find the first of each.
     ordered = np.sort(addresses)
     kinds = ordered[np.diff(ordered, prepend=0) != 0]
     kind = np.searchsorted(kinds, addresses)

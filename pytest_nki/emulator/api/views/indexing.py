@@ -87,7 +87,7 @@ def subscript(self: V, key: Any) -> V:
                 view.dynamic = None
                 view.array = array
                 return view
-    except (IndexError, TypeError):  # A bound is no integer, or the view has no array.
+    except (IndexError, TypeError):  # Too many parts, a bound that is no integer, or no array.
         pass
     __tracebackhide__ = True
     view = by_the_rules(self, key)
